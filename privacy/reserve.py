@@ -10,7 +10,7 @@ from .account import Account, Tally, allowance
 from .grant import Grant
 
 BLOCKS_PER_BUDGET = 32  # a crash wastes at most one
-_FEWEST_ANSWERS = 16
+_FEWEST_ANSWERS = 64
 _MOST_ANSWERS = 4096
 
 
@@ -45,14 +45,14 @@ def ceiling_for(account: Account, tables: Iterable[str], grant: Grant, recent: i
     if not grant.exact:
         typical = account.draws // max(1, account.answers) + 1
         ceiling.draws += _ahead(account.draws, block * typical, limit.draws)
-    for name in tables:
-        tally = account.tables[name]
+    tallies = {name: account.tables[name] for name in tables}
+    dearest = max((t.load // max(1, t.answers - t.exact) for t in tallies.values()), default=0)
+    for name, tally in tallies.items():
         top = ceiling.tables[name] = Tally(tally.answers + block, tally.exact, tally.load)
-        if not grant.exact:
-            typical = tally.load // max(1, tally.answers - tally.exact)
-            top.load += _ahead(tally.load, block * typical, limit.load)
-        elif tally.exact:
+        if grant.exact:
             top.exact += block
+        else:
+            top.load += _ahead(tally.load, block * dearest, limit.load)
     return ceiling
 
 

@@ -1,6 +1,6 @@
 """What roles need of a member's database."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Literal, Protocol
 
 from ..privacy.grant import Balance, Grant
@@ -38,7 +38,7 @@ class Accounts(Protocol):
 
     def refund(self, ticket: int) -> None: ...
 
-    def flush(self) -> None: ...
+    def flush(self, likely: Collection[str] = ()) -> None: ...
 
     def balance(self, analyst: str, grant: Grant) -> Balance: ...
 

@@ -2,10 +2,11 @@
 
 Every figure is stored twice: as counted, and as a ceiling that was synced to disk ahead of it.
 The two differ only while an agent runs, or after a crash; the next start then adopts the ceiling.
+An answer under the ceiling writes only its row of the trail, which readers add to the counts.
 """
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -25,7 +26,8 @@ _SCHEMA = (
     """CREATE TABLE ledger_analysts (
         analyst TEXT PRIMARY KEY, span REAL, delta REAL,
         answers INTEGER, draws INTEGER, shift REAL,
-        ceiling_answers INTEGER, ceiling_draws INTEGER, ceiling_shift REAL
+        ceiling_answers INTEGER, ceiling_draws INTEGER, ceiling_shift REAL,
+        last_ticket INTEGER
     ) WITHOUT ROWID""",
     """CREATE TABLE ledger_tables (
         analyst TEXT, name TEXT,
@@ -41,7 +43,7 @@ _SCHEMA = (
         time REAL, model TEXT, noise REAL, draws INTEGER, fraction REAL, delta REAL
     )""",
 )
-_STORE_ANALYST = "REPLACE INTO ledger_analysts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_STORE_ANALYST = "REPLACE INTO ledger_analysts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _STORE_TABLE = "REPLACE INTO ledger_tables VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
 _STORE_ENTRY = "REPLACE INTO ledger_trail VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 
@@ -70,6 +72,12 @@ class Entry(NamedTuple):
     tables: str  # JSON: each table's factor on the span; if presumed, the rho added at span 1
     refunded: float | None = None  # when
 
+    def add_to(self, account: Account, times: int = 1) -> None:
+        """Add this answer to an account, or with `times` = -1 take it back."""
+        tables = decode_tables(self.tables)
+        cost = price(self.kind == EXACT, tables, self.cells or 0, self.sigma or 0.0)
+        account.add(tables, cost, times)
+
 
 @dataclass
 class Book:
@@ -79,18 +87,26 @@ class Book:
     counted: Account = field(default_factory=Account)
     ceiling: Account = field(default_factory=Account)
     recent: int = 0  # answers since the ledger was opened
-    used: dict[str, None] = field(default_factory=dict)  # their tables, in order
+    used: dict[str, None] = field(default_factory=dict)  # the tables that may have changed since
+    behind: bool = False  # whether the trail has answers that the stored counts lack
 
 
 def read_books(database: "Database") -> dict[str, Book]:
     """Call this inside a transaction."""
-    books = {
-        analyst: Book(Grant(span=span, delta=delta), Account(*figures[:3]), Account(*figures[3:]))
-        for analyst, span, delta, *figures in database.conn.execute("SELECT * FROM ledger_analysts")
-    }
+    books, counted_up_to = {}, 0
+    for analyst, span, delta, *figures, ticket in database.conn.execute(
+        "SELECT * FROM ledger_analysts"
+    ):
+        terms = Grant(span=span, delta=delta)
+        books[analyst] = Book(terms, Account(*figures[:3]), Account(*figures[3:]))
+        counted_up_to = max(counted_up_to, ticket)
     for analyst, name, *figures in database.conn.execute("SELECT * FROM ledger_tables"):
         books[analyst].counted.tables[name] = Tally(*map(int, figures[:3]))
         books[analyst].ceiling.tables[name] = Tally(*map(int, figures[3:]))
+    later = "SELECT * FROM ledger_trail WHERE ticket > ?"
+    for entry in map(Entry._make, database.conn.execute(later, (counted_up_to,))):
+        entry.add_to(books[entry.analyst].counted)
+        books[entry.analyst].behind = True
     return books
 
 
@@ -101,7 +117,8 @@ class Ledger:
         self._database = database
         self._clock = clock
         self._entries: dict[int, Entry] = {}
-        self._changed: dict[str, dict[str, object]] = {}  # analyst -> tables, not yet stored
+        self._charged: dict[str, dict[str, object]] = {}  # analyst -> tables, since the last flush
+        self._counts_due = False  # after a change that new rows of the trail do not show
         with database.transaction():
             self._books = read_books(database)
             (last,) = database.conn.execute("SELECT max(ticket) FROM ledger_trail").fetchone()
@@ -109,6 +126,9 @@ class Ledger:
             for analyst, book in self._books.items():
                 if book.counted != book.ceiling:
                     self._adopt_ceiling(analyst, book, CRASH)
+                elif book.behind:
+                    self._store(analyst, book, book.ceiling, book.ceiling.tables)
+                book.behind = False
         self._last_old_ticket = self._ticket
 
     def charge(
@@ -122,10 +142,11 @@ class Ledger:
         cost = price(grant.exact, tables, cells, sigma)
         book.counted.check(grant, tables, cost)
         book.counted.add(tables, cost)
-        book.grant = grant
+        self._counts_due |= grant is not book.grant and grant != book.grant
+        book.grant, book.behind = grant, True
         book.recent += 1
         self._books[analyst] = book
-        self._changed.setdefault(analyst, {}).update(tables)
+        self._charged.setdefault(analyst, {}).update(tables)
         self._ticket = ticket = self._ticket + 1
         kind, names = EXACT if cost is None else NOISY, _encode(tables).decode()
         self._entries[ticket] = Entry(
@@ -140,21 +161,26 @@ class Ledger:
         entry = self._entries.get(ticket) or self._stored_entry(ticket)
         if entry.refunded is not None:
             return
-        tables = decode_tables(entry.tables)
-        cost = price(entry.kind == EXACT, tables, entry.cells or 0, entry.sigma or 0.0)
-        self._books[entry.analyst].counted.add(tables, cost, -1)
-        self._changed.setdefault(entry.analyst, {}).update(tables)
+        book = self._books[entry.analyst]
+        entry.add_to(book.counted, -1)
+        book.behind = self._counts_due = True
         self._entries[ticket] = entry._replace(refunded=self._clock())
 
-    def flush(self) -> None:
-        """Store what was charged. This syncs the disk only when a ceiling has been reached."""
-        if not self._changed:
+    def flush(self, likely: Collection[str] = ()) -> None:
+        """Store what was charged. This syncs the disk only when a ceiling has been reached.
+
+        The new ceiling then also covers the `likely` tables, so that their first use needs no sync.
+        """
+        if not self._entries:
             return
         raised = {}
-        for analyst, tables in self._changed.items():
+        for analyst, tables in self._charged.items():
             book = self._books[analyst]
             book.used.update(dict.fromkeys(tables))
             if not covers(book.ceiling, book.counted, tables):
+                for name in likely:
+                    book.used[name] = None
+                    book.counted.tables.setdefault(name, Tally())
                 raised[analyst] = ceiling_for(book.counted, book.used, book.grant, book.recent)
         self._commit(raised)
 
@@ -187,28 +213,34 @@ class Ledger:
 
     def _commit(self, ceilings: Mapping[str, Account]) -> None:
         """Store the changes, durably if any ceiling moves. A failure leaves them all pending."""
-        if not ceilings and not self._changed:
+        if not ceilings and not self._entries:
             return
+        due = {}
+        if ceilings or self._counts_due:
+            # All at once, since readers take the counts to include the trail up to one ticket.
+            due = {name: b for name, b in self._books.items() if b.behind or name in ceilings}
         with self._database.transaction(durable=bool(ceilings)):
-            for analyst in {**self._changed, **ceilings}:
-                book, ceiling = self._books[analyst], ceilings.get(analyst)
-                tables = self._changed[analyst] if ceiling is None else ceiling.tables
+            for analyst, book in due.items():
+                ceiling = ceilings.get(analyst)
+                tables = book.used if ceiling is None else ceiling.tables
                 self._store(analyst, book, ceiling or book.ceiling, tables)
             self._database.conn.executemany(_STORE_ENTRY, self._entries.values())
         for analyst, ceiling in ceilings.items():
             book = self._books[analyst]
             ceiling.tables = book.ceiling.tables | ceiling.tables
             book.ceiling = ceiling
-        self._changed.clear()
+        for book in due.values():
+            book.behind = False
+        self._counts_due = False
+        self._charged.clear()
         self._entries.clear()
 
     def _store(
         self, analyst: str, book: Book, ceiling: Account, tables: Mapping[str, object]
     ) -> None:
         counted, terms = book.counted, (analyst, book.grant.span, book.grant.delta)
-        self._database.conn.execute(
-            _STORE_ANALYST, (*terms, *_account_columns(counted), *_account_columns(ceiling))
-        )
+        figures = *_account_columns(counted), *_account_columns(ceiling)
+        self._database.conn.execute(_STORE_ANALYST, (*terms, *figures, self._ticket))
         rows = [
             (analyst, name, *_columns(counted.tables[name]), *_columns(ceiling.tables[name]))
             for name in tables
@@ -224,8 +256,8 @@ class Ledger:
             if top != book.counted.tables[name]
         }
         book.counted = combined([book.ceiling])
-        self._store(analyst, book, book.ceiling, book.ceiling.tables)
         self._ticket += 1
+        self._store(analyst, book, book.ceiling, book.ceiling.tables)
         now, tables = self._clock(), _encode(added).decode()
         entry = Entry(self._ticket, now, analyst, kind, presumed, None, None, None, tables)
         self._database.conn.execute(_STORE_ENTRY, entry)

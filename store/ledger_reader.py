@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from ..privacy.account import LOAD_UNIT, Account, Tally, price
+from ..privacy.account import LOAD_UNIT, Account, Tally
 from ..privacy.grant import Grant
 from .database import Database
 from .ledger import EXACT, NOISY, Entry, decode_tables, read_books
@@ -35,6 +35,7 @@ def read_spending(
     spending = {name: Spending(Account(), grant, 0) for name, grant in grants.items()}
     for name, book in books.items():
         account = book.counted if running else book.ceiling
+        account.tables = {table: tally for table, tally in account.tables.items() if tally.answers}
         presumed = account.answers - book.counted.answers
         spending[name] = Spending(account, grants.get(name, book.grant), presumed)
     return dict(sorted(spending.items()))
@@ -67,10 +68,9 @@ def history(database: Database, spending: Mapping[str, Spending]) -> dict[str, l
 
 
 def _replay(entry: Entry, account: Account) -> None:
-    tables = decode_tables(entry.tables)
     if entry.kind in (NOISY, EXACT):
-        account.add(tables, price(entry.kind == EXACT, tables, entry.cells or 0, entry.sigma or 0))
+        entry.add_to(account)
         return
     account.answers += entry.answers
-    for name, rho in tables.items():
+    for name, rho in decode_tables(entry.tables).items():
         account.tables.setdefault(name, Tally()).load += round(rho / LOAD_UNIT)

@@ -42,6 +42,7 @@ class LocalTables:
         self.policy = policy
         self._graph = graph = state.graph
         self._tables = {variable: self._prepare(variable) for variable in graph.tables}
+        self.names = [table.name for table in self._tables.values()]
         self._interior = graph.tables.keys() - graph.shared
         self._withheld = {v for v, t in self._tables.items() if not policy.publishes(t.name)}
         # A share may also span its co-holders' parents.

@@ -55,7 +55,7 @@ class Party:
                 replies.append(await self._contribute(box, ask, task, tables))
             except CcbnetError as error:
                 replies.append(_refusal(box, error))
-        context.accounts.flush()
+        context.accounts.flush(tables.names)
         return Contributions(tuple(replies))
 
     def _tables_for(self, box: Mailbox, sender: str, identifier: bytes) -> LocalTables:

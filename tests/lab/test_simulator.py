@@ -68,7 +68,7 @@ def ignore_budgets(patch):
 
 
 def never_sync_the_ledger(patch):
-    patch(ledger.Ledger, "flush", lambda book: None)
+    patch(ledger.Ledger, "flush", lambda *_: None)
 
 
 def ignore_revocations(patch):

@@ -163,7 +163,7 @@ def test_no_crash_ever_counts_less_than_was_released_or_more_than_the_budget(see
             with suppress(BudgetExhausted):
                 batch.append((disk.ledger.charge("ann", grant, *release, 1), release))
         if rng.random() < 0.97:
-            disk.ledger.flush()
+            disk.ledger.flush("abcdef" if seed % 2 else "")
             for ticket, release in batch:
                 if rng.random() < 0.1:
                     disk.ledger.refund(ticket)
@@ -194,6 +194,38 @@ def test_syncs_grow_rare_and_only_the_trail_grows():
     assert disk.syncs < 10
     rows = {table.name: table.count for table in disk.database.db.tables if table.count}
     assert rows == {"ledger_analysts": 1, "ledger_tables": 1, "ledger_trail": 3000}
+
+
+@pytest.mark.parametrize("grant", [NOISY, EXACT])
+def test_a_likely_table_is_first_used_without_a_sync_and_is_not_listed_before(grant):
+    disk = Disk()
+    disk.ledger.charge("ann", grant, TABLES, 2, 0.1, 1)
+    disk.ledger.flush(["smoker", "age", "height"])
+    assert ask(disk.ledger, grant, 3, {"age": 1.0}) == 3
+    assert disk.syncs == 1
+    assert covers(disk.power_cut().account(), disk.account(running=True), ["smoker", "age"])
+    assert disk.stop().account().tables.keys() == {"smoker", "age"}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_reader_always_sees_what_the_agent_has_counted(seed):
+    rng, disk = random.Random(seed), Disk()
+    grants = {"ann": NOISY, "bob": Grant(exact=True, quota=40), "cy": Grant(epsilon=30)}
+    for _ in range(250):
+        name = rng.choice(list(grants))
+        if name == "cy" and rng.random() < 0.1:
+            grants[name] = Grant(epsilon=30, span=rng.choice([0.01, 0.02]))
+        with suppress(BudgetExhausted):
+            ticket = disk.ledger.charge(name, grants[name], {rng.choice("abc"): 1.0}, 2, 0.1, 1)
+            disk.ledger.flush("abcd")
+            assert read_spending(disk.database, {}, True)[name].terms.span == grants[name].span
+            if rng.random() < 0.05:
+                disk.ledger.refund(ticket)
+                disk.ledger.flush()
+        if rng.random() < 0.05:
+            disk = rng.choice([disk.kill, disk.stop])()
+        for analyst, seen in read_spending(disk.database, grants, running=True).items():
+            assert seen.account.balance(seen.terms) == disk.ledger.balance(analyst, seen.terms)
 
 
 def test_a_failed_flush_is_made_good_by_the_next():
