@@ -68,9 +68,9 @@ class Agent:
         closing.enter_context(serving(home, agent_reader(self, workers.post)))
         self.log.event("started", role=home.role, protocol=roster.protocol)
 
-    def pump(self) -> None:
+    def pump(self, chores: bool = True) -> None:
         """Take in what has arrived. A revocation is read before any query that came after it."""
-        events = self.link.poll()
+        events = self.link.poll(chores)
         if self.home.role == "party" and (news := self._settings.news()):
             self.feed(SettingsChanged(news))
         for event in events:

@@ -130,9 +130,11 @@ class Link:
         """Whether every broker has either answered or failed."""
         return all(uplink.up or uplink.trouble for uplink in self.uplinks)
 
-    def poll(self) -> list[Event]:
-        """What has happened. Call it whenever `socket` is readable, and at least twice a second."""
-        self._catch_up(_FRAMES_PER_POLL)
+    def poll(self, chores: bool = True) -> list[Event]:
+        """What has happened. Call when `socket` is readable, and with `chores` twice a second."""
+        self._read(_FRAMES_PER_POLL)
+        if chores:
+            self._tick_if_due()
         events, self._events = self._events, []
         return events
 
@@ -142,7 +144,8 @@ class Link:
         While any of `needing` is missing, it also waits for brokers that have yet to answer.
         What happens meanwhile is kept for the next `poll`.
         """
-        self._catch_up(HOP_FRAMES)  # a client may have been idle for hours
+        self._read(HOP_FRAMES)  # a client may have been idle for hours
+        self._tick_if_due()
         self.wait_until(
             lambda: self.connected and (self.online.issuperset(needing) or self.settled), seconds
         )
@@ -169,8 +172,7 @@ class Link:
         self.socket.close(_FAREWELL_MS if self.connected else 0)
         self._context.release()
 
-    def _catch_up(self, frames: int) -> None:
-        self._read(frames)
+    def _tick_if_due(self) -> None:
         if monotonic() >= self._next_tick:
             self._tick()
 

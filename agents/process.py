@@ -52,7 +52,7 @@ def _serve(agents: list[Agent], workers: Workers, signals: set[int]) -> None:
     while signals <= {WAKE_SIGNAL}:
         for socket, _ in zmq.zmq_poll(watched, max(0, round((due - monotonic()) * 1000) + 1)):
             if agent := by_socket.get(socket):
-                agent.pump()
+                agent.pump(chores=False)
             else:
                 workers.drain()
         if WAKE_SIGNAL in signals:

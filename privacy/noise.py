@@ -5,13 +5,11 @@ answer's scale, and the `n_cell` its shape. Both are clipped normals, shifted to
 """
 
 import math
+import struct
 from hashlib import sha256
 from typing import NamedTuple
 
-import numpy as np
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
-
-from ..inference.model import Floats
 
 SCALE_DEVIATION = 4.0
 # Every draw's chance of being clipped counts in delta. At six deviations that is 2e-9, which
@@ -30,13 +28,14 @@ class NoiseLogs(NamedTuple):
     """
 
     scale: float
-    cells: Floats
+    cells: list[float]
 
 
 def noise_logs(seed: bytes, cells: int, sigma: float) -> NoiseLogs:
     """One evaluator's noise. A secret seed serves one answer, and gives the same noise again."""
-    normals = np.minimum(np.maximum(_standard_normals(seed, cells + 1), -CLIP), CLIP) - CLIP
-    return NoiseLogs(SCALE_DEVIATION * float(normals[0]), effective_sigma(sigma) * normals[1:])
+    first, *rest = [min(max(x, -CLIP), CLIP) - CLIP for x in _standard_normals(seed, cells + 1)]
+    deviation = effective_sigma(sigma)
+    return NoiseLogs(SCALE_DEVIATION * first, [deviation * x for x in rest])
 
 
 def noise_bits(sigma: float, deviations: float = CLIP) -> int:
@@ -88,12 +87,13 @@ def clipping_delta(shift: float) -> float:
     return (math.erfc(CLIP / math.sqrt(2)) + math.erfc((CLIP - shift) / math.sqrt(2))) / 2
 
 
-def _standard_normals(seed: bytes, count: int) -> Floats:
+def _standard_normals(seed: bytes, count: int) -> list[float]:
     """Box-Muller on a ChaCha20 stream. The 64-bit uniforms reach past nine deviations."""
     if len(seed) < SEED_BYTES:
         raise ValueError(f"a noise seed needs at least {SEED_BYTES} bytes")
     cipher = ChaCha20Poly1305(sha256(b"ccbnet answer noise" + seed).digest())
-    stream = cipher.encrypt(bytes(12), bytes(16 * count), None)  # the tag at its end goes unread
-    uniforms = (np.frombuffer(stream, "<u8", 2 * count) + 0.5) * 2.0**-64
-    normals: Floats = np.sqrt(-2 * np.log(uniforms[::2])) * np.cos(2 * np.pi * uniforms[1::2])
-    return normals
+    stream = cipher.encrypt(bytes(12), bytes(16 * count), None)[: 16 * count]  # without its tag
+    return [
+        math.sqrt(-2 * math.log((radius + 0.5) * 2.0**-64)) * math.cos(angle * 2.0**-64 * math.tau)
+        for radius, angle in struct.iter_unpack("<QQ", stream)
+    ]

@@ -96,5 +96,5 @@ async def _release(box: Mailbox, table: Floats, sigma: float) -> Outcome:
 
 def _noised(table: Floats, sigma: float, seeds: Sequence[bytes]) -> Floats:
     # A noise factor's scale cancels, since the lead normalises.
-    noised = table * np.exp(sum(noise_logs(seed, table.size, sigma).cells for seed in seeds))
+    noised = table * np.exp(np.sum([noise_logs(s, table.size, sigma).cells for s in seeds], 0))
     return np.asarray(noised / noised.sum())

@@ -12,6 +12,9 @@ from .fixed import limbs_for
 # stage reads only earlier ones; and closed ones stay as shares.
 STORED, INPUT, CLOSED = 0, 1, 1 << 30
 SLOT_COLUMNS = 8
+WIDEST_LIMBS = 66
+# A member holds about four arrays of a circuit's words, each of up to 320 MB.
+MOST_WORDS = 40_000_000
 Axis = tuple[int, int, int]  # a size, and each operand's stride in entries
 _NO_AXIS = [(1, 0, 0)]
 

@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 from ...inference.errors import InvalidQuery, TooLarge
 from ...inference.plan import Plan, make_plan, size_text
+from ...inference.prune import connected
 from ...privacy.noise import noise_bits
 from ..scheme import Job, Wider
 from ..wire import Malformed
 from . import handing
-from .circuit import INPUT, STORED, Builder, error_bits
+from .circuit import INPUT, MOST_WORDS, STORED, WIDEST_LIMBS, Builder, error_bits
 from .fixed import bits_in, limbs_for
 from .inverses import FREE, Header, Slice
 from .invert import POINT
-from .layout import MOST_LIMB_PRODUCTS, MOST_WORDS, WIDEST_LIMBS, WORD_COST
+from .layout import MOST_LIMB_PRODUCTS, WORD_COST
 from .masks import NONCE_BYTES
 from .tasks import Finish, Source, Task
 
@@ -29,12 +30,14 @@ _QUICK_RERUN = 1 << 22
 
 
 class Shapes(NamedTuple):
-    """A job's factors, in the order of its plan: handed in, public, and normalisers."""
+    """A job's factors, in the order of its inputs: handed in, public, and normalisers."""
 
-    scopes: list[tuple[int, ...]]
+    scopes: list[tuple[int, ...]]  # of those that are planned
     sizes: dict[int, int]
     entries: list[int]
+    planned: list[int]  # places in `entries`; a party's shares come whole, so some may be idle
     sources: list[Source]
+    shares: list[bytes]  # the lead's, of each source
     slices: list[Slice]
     headers: list[Header]
 
@@ -57,54 +60,80 @@ def handed_limbs(precision: int | None) -> int:
 
 
 def shapes_of(job: Job, header: Callable[[bytes], Header]) -> Shapes:
-    shapes = Shapes([], {}, [], [], [], [])
+    """Only what is connected to the output is planned, since the rest merely scales the answer."""
+    scopes: list[tuple[int, ...]] = []
+    sizes: dict[int, int] = {}
+    entries: list[int] = []
+
+    def add(scope: tuple[int, ...], shape: tuple[int, ...]) -> int:
+        _check_factor(scope, shape, sizes)
+        scopes.append(scope)
+        entries.append(prod(shape))
+        return entries[-1]
+
     limbs = handed_limbs(None if job.output is None else job.precision)
     for party, handed in job.handed:
         if len(handed.scopes) != len(handed.shapes):
             raise Malformed(f"{party} handed in factors without shapes")
-        pairs = zip(handed.scopes, handed.shapes, strict=True)
-        entries = sum([_add_factor(shapes, scope, shape) for scope, shape in pairs])
-        if len(handed.data) != handing.share_bytes(entries, limbs):
+        count = sum(map(add, handed.scopes, handed.shapes))
+        if len(handed.data) != handing.share_bytes(count, limbs):
             raise Malformed(f"{party} handed in shares that do not fit their shapes")
-        shapes.sources.append(Source(party, handed.data[:NONCE_BYTES], entries))
     for factor in job.public:
-        _add_factor(shapes, factor.scope, factor.values.shape)
+        add(factor.scope, factor.values.shape)
+    slices = {}
     for solving in job.normalisers if job.output is not None else ():
         states = tuple([job.evidence.get(parent, FREE) for parent in solving.parents])
         free = [axis for axis, state in enumerate(states) if state == FREE]
-        # With all its parents observed, a normaliser only scales the answer.
-        if free:
-            scope = tuple([solving.parents[axis] for axis in free])
-            _add_factor(shapes, scope, tuple([solving.sizes[axis] for axis in free]))
-            shapes.slices.append(Slice(solving.id, states))
-            shapes.headers.append(header(solving.id))
-    if shapes.scopes and not all(variable in shapes.sizes for variable in job.output or ()):
+        slices[len(scopes)] = Slice(solving.id, states)
+        add(tuple([solving.parents[a] for a in free]), tuple([solving.sizes[a] for a in free]))
+    if any(scopes) and not all(variable in sizes for variable in job.output or ()):
         raise InvalidQuery("no party handed in a factor for a target")
+    used = set(range(len(scopes))) if job.output is None else connected(scopes, job.output)
+
+    shapes, first = Shapes([], sizes, [], [], [], [], [], []), 0
+
+    def take(factors: range) -> None:
+        for factor in factors:
+            if factor in used:
+                shapes.scopes.append(scopes[factor])
+                shapes.planned.append(len(shapes.entries))
+            shapes.entries.append(entries[factor])
+
+    for party, handed in job.handed:
+        own = range(first, first := first + len(handed.scopes))
+        if not used.isdisjoint(own):
+            take(own)
+            count = sum(entries[own.start : own.stop])
+            shapes.sources.append(Source(party, handed.data[:NONCE_BYTES], count))
+            shapes.shares.append(handed.data)
+    take(range(first, first + len(job.public)))
+    for place, piece in slices.items():
+        if place in used:
+            take(range(place, place + 1))
+            shapes.slices.append(piece)
+            shapes.headers.append(header(piece.solving))
     return shapes
 
 
-def _add_factor(shapes: Shapes, scope: tuple[int, ...], shape: tuple[int, ...]) -> int:
+def _check_factor(scope: tuple[int, ...], shape: tuple[int, ...], sizes: dict[int, int]) -> None:
     if not len(scope) == len(set(scope)) == len(shape) <= 64:
         raise Malformed("a factor's shape does not fit its variables")
     for variable, size in zip(scope, shape, strict=True):
-        if size < 2 or shapes.sizes.setdefault(variable, size) != size:
+        if size < 2 or sizes.setdefault(variable, size) != size:
             raise Malformed("factors disagree on how many states a variable has")
-    shapes.scopes.append(scope)
-    shapes.entries.append(prod(shape))
-    return shapes.entries[-1]
 
 
 def plan_job(job: Job, shapes: Shapes, limit: float) -> Planned | Wider:
     if not shapes.scopes:
         return Planned(job, shapes, None, handed_limbs(job.precision), 0)
-    shared = len(shapes.scopes) - len(shapes.slices)
+    shared, factors = len(shapes.entries) - len(shapes.slices), len(shapes.scopes)
     plan = make_plan(
         shapes.scopes,
         shapes.sizes,
         job.output or (),
         entry_cost=_ENTRY_COST,
         level_cost=_LEVEL_COST,
-        prepared=frozenset(range(shared, len(shapes.scopes))),
+        prepared=frozenset(range(factors - len(shapes.slices), factors)),
     )
     cells, inputs = prod(plan.result.view), sum(shapes.entries[:shared])
     if job.output is None:
@@ -158,11 +187,13 @@ def build(builder: Builder, planned: Planned) -> Task:
     job, shapes, plan, limbs, _ = planned
     first, widest = builder.count, bits_in(limbs)
     width, bits = (handing.SUPPORT_LIMBS, 0) if job.output is None else (limbs, widest)
-    shared = len(shapes.scopes) - len(shapes.slices)
+    shared = len(shapes.entries) - len(shapes.slices)
     inputs = [builder.given(INPUT, entries, width, bits) for entries in shapes.entries[:shared]]
     for entries, header in zip(shapes.entries[shared:], shapes.headers, strict=True):
         inputs.append(builder.given(STORED, entries, header.limbs, POINT + header.bound))
-    result = builder.contract(plan, inputs, widest) if plan else builder.one
+    result = (
+        builder.contract(plan, [inputs[n] for n in shapes.planned], widest) if plan else builder.one
+    )
     cells = prod(plan.result.view) if plan else 1
     if job.output is not None:
         each = [(cells, 1, 1)]

@@ -5,18 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ...inference.errors import TooLarge
-from ...inference.model import Floats
 from ..wire import Malformed
-from .circuit import CLOSED, INPUT, SLOT_COLUMNS, STORED, Circuit
+from . import wide
+from .circuit import INPUT, MOST_WORDS, SLOT_COLUMNS, STORED, Circuit
 from .masks import Indices
-from .wide import ACCUMULATOR, Runs, Steps
+from .wide import Runs, Steps
 
-WIDEST_LIMBS = 66
-# A member holds about four arrays of a circuit's words, each of up to 320 MB.
-MOST_WORDS = 40_000_000
 MOST_LIMB_PRODUCTS = 2e11
 WORD_COST = 8  # of masking a word, in products of limbs
-_MOST_AXES = 64
+_STAGE_COLUMNS = 5
 
 
 class Stage(NamedTuple):
@@ -32,41 +29,36 @@ class Layout(NamedTuple):
     words: int
     whole: Runs
     stages: list[Stage]  # the inputs, and then the products
-    offsets: Indices  # of each slot, in words
 
 
 def lay_out(circuit: Circuit) -> Layout:
     slots, axes = _table(circuit.slots, SLOT_COLUMNS), _table(circuit.axes, 3)
-    first_axes, costs = _check(slots, axes)
-    stage, entries, limbs, left, right, shift, kept, summed = slots.T
-    order = stage.argsort(kind="stable")
-    ends = (entries * limbs)[order].cumsum()
-    offsets = np.empty_like(order)
-    offsets[order] = ends
-    offsets -= entries * limbs
-    left_limbs, right_limbs = limbs[left], limbs[right]
-    axes[:, 1] *= left_limbs.repeat(kept + summed)
-    axes[:, 2] *= right_limbs.repeat(kept + summed)
-    columns = [offsets[left], left_limbs, offsets[right], right_limbs, limbs, shift, first_axes]
-    steps = np.array([*columns, kept, summed]).T[order].copy()
-    runs = slots[order, 1:3].copy()
-
-    numbers = stage[order]
-    lasts = [*(numbers[1:] != numbers[:-1]).nonzero()[0].tolist(), len(order) - 1]
-    facts = numbers[lasts].tolist(), ends[lasts].tolist(), costs[order].cumsum()[lasts].tolist()
-    if facts[0][:2] != [STORED, INPUT]:
+    count = len(slots)
+    totals, places = np.zeros((count + 2, _STAGE_COLUMNS), np.int64), np.empty((count, 2), np.int64)
+    runs, steps = np.empty((count, 2), np.int64), np.empty((count, 9), np.int64)
+    outputs = map(wide.address, (totals, places, runs, steps))
+    used = wide.warm_up().lay_out(
+        wide.address(slots), count, wide.address(axes), len(axes), *outputs
+    )
+    if not used:
+        raise Malformed("a circuit reaches outside its slots")
+    closed, *others = totals[:used].tolist()
+    if len(others) <= INPUT or not (others[STORED][0] and others[INPUT][0]):
         raise Malformed("a circuit lacks its first stages")
-    stages, row, start, spent = [], 0, 0, 0.0
-    for last, number, end, cost in zip(lasts, *facts, strict=True):
-        rows, words = slice(row, last + 1), end - start
-        products = Steps(steps[rows], axes, words, (start, start)) if number > INPUT else None
-        span, widths = slice(start, end), Runs(runs[rows], words)
-        stages.append(
-            Stage(span, widths, products, number == CLOSED, cost - spent + WORD_COST * words)
-        )
-        row, start, spent = last + 1, end, cost
-    stored = stages[0].runs.words
-    return Layout(stored, start, Runs(runs, start), stages[1:], offsets)
+
+    stages: list[Stage] = []
+    products = 0
+    for stage in (*others[INPUT:], closed):
+        number, words, cost, last, end = stage
+        if number:
+            rows, start = slice(last - number, last), end - words
+            work = Steps(steps[rows], axes, words, (start, start)) if stages else None
+            widths, total = Runs(runs[rows], words), cost + WORD_COST * words
+            stages.append(Stage(slice(start, end), widths, work, stage is closed, total))
+            products += cost
+    if end > MOST_WORDS or products > MOST_LIMB_PRODUCTS:
+        raise TooLarge("the contraction is too large to run on secret shares")
+    return Layout(others[STORED][1], end, Runs(runs, end), stages)
 
 
 def _table(data: bytes, columns: int) -> Indices:
@@ -74,44 +66,3 @@ def _table(data: bytes, columns: int) -> Indices:
         raise Malformed("a circuit's table is cut short")
     # Read as unsigned, nothing is negative.
     return np.frombuffer(data, "<u4").astype(np.int64).reshape(-1, columns)
-
-
-def _check(slots: Indices, axes: Indices) -> tuple[Indices, Floats]:
-    """Refuse whatever would take the compiled code outside a slot.
-
-    Returns each slot's first axis, and its cost in products of limbs.
-    """
-    stage, entries, limbs, left, right, shift, kept, summed = slots.T
-    counts = kept + summed
-    ends = counts.cumsum()
-    largest = [CLOSED, MOST_WORDS, WIDEST_LIMBS, *[len(slots) - 1] * 2, 1 << 20, *[_MOST_AXES] * 2]
-    is_step = stage > INPUT
-    if (
-        (slots > largest).any()
-        or ends[-1] != len(axes)
-        or not (slots[:, 1:3].all() and axes[:, 0].all())
-        or ((slots[:, 6:] > 0) != is_step[:, None]).any()
-    ):
-        raise Malformed("a circuit's table is out of range")
-
-    firsts, steps = ends - counts, is_step.nonzero()[0]
-    starts, operands = firsts[steps], slots[steps, 3:5]
-    # Floats cannot wrap around, and are exact for all that will pass.
-    sizes = axes[:, 0].astype(np.float64)
-    furthest = np.add.reduceat((sizes - 1)[:, None] * axes[:, 1:], starts)
-    with np.errstate(over="ignore"):
-        volumes = np.multiply.reduceat(sizes, np.array([starts, starts + kept[steps]]).T.ravel())
-        costs = np.zeros(len(slots))
-        costs[steps] = volumes[::2] * volumes[1::2]
-        costs *= limbs[left] * limbs[right]
-    if (
-        (furthest >= entries[operands]).any()
-        or (volumes[::2] != entries[steps]).any()
-        or (volumes[1::2] > entries[operands[:, 0]]).any()
-        or (stage[operands] >= stage[steps, None]).any()
-        or (shift // 64 + limbs).max() >= ACCUMULATOR
-    ):
-        raise Malformed("a circuit reaches outside its slots")
-    if entries @ limbs > MOST_WORDS or costs.sum() > MOST_LIMB_PRODUCTS:
-        raise TooLarge("the contraction is too large to run on secret shares")
-    return firsts, costs

@@ -1,92 +1,49 @@
 """The machine code behind `wide.py`, built with LLVM in a fraction of a second when first needed.
 
-Nothing here checks a bound. The functions are called through ctypes, so other threads keep running.
+The arithmetic checks no bound. It is called through ctypes, so other threads keep running.
 """
 
 import ctypes
 import mmap
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 from llvmlite import binding, ir
 
-WORD, DOUBLE, TRIPLE = ir.IntType(64), ir.IntType(128), ir.IntType(192)
-POINTER = ir.PointerType()
-Value = Any
+from .assembler import POINTER, WORD, Function, Value
+from .native_layout import write_lay_out
+
+DOUBLE, TRIPLE = ir.IntType(128), ir.IntType(192)
 
 
-class _Function:
-    """Writes one function. Every argument is a word, or a pointer to words."""
-
-    def __init__(self, module: Any, name: str, signature: str) -> None:
-        kinds = [POINTER if letter == "p" else WORD for letter in signature]
-        self.function = ir.Function(module, ir.FunctionType(WORD, kinds), name)
-        self.arguments = self.function.args
-        self.code = ir.IRBuilder(self.function.append_basic_block())
-
-    def at(self, pointer: Value, index: Value, kind: Any = WORD) -> Value:
-        index = WORD(index) if isinstance(index, int) else index
-        return self.code.gep(pointer, [index], source_etype=kind)
-
-    def read(self, pointer: Value, index: Value = 0, kind: Any = WORD) -> Value:
-        return self.code.load(self.at(pointer, index, kind), typ=kind, align=1)
-
-    def write(self, pointer: Value, index: Value, value: Value) -> None:
-        self.code.store(value, self.at(pointer, index, value.type), align=1)
-
-    def row(self, table: Value, index: Value, width: int) -> list[Value]:
-        start = self.at(table, self.code.mul(index, WORD(width)))
-        return [self.read(start, column) for column in range(width)]
-
-    @contextmanager
-    def each(self, count: Value, *carried: Value) -> Iterator[list[Value]]:
-        """Loop at least once. Yields the index and the carried values, which the body replaces."""
-        code = self.code
-        before, body = code.block, code.append_basic_block()
-        code.branch(body)
-        code.position_at_end(body)
-        merged = []
-        for start in (WORD(0), *carried):
-            merged.append(code.phi(start.type))
-            merged[-1].add_incoming(start, before)
-        state = list(merged)
-        yield state
-        state[0] = code.add(merged[0], WORD(1))
-        for node, following in zip(merged, state, strict=True):
-            node.add_incoming(following, code.block)
-        after = code.append_basic_block()
-        code.cbranch(code.icmp_unsigned("<", state[0], count), body, after)
-        code.position_at_end(after)
-
-    def add_limb(
-        self, target: Value, index: Value, word: Value, carry: Value, flip: Value
-    ) -> Value:
-        """Returns the next carry. To subtract, `flip` is all ones and the first carry is 1."""
-        code = self.code
-        terms = [self.read(target, index), code.xor(word, flip), carry]
-        first, second, third = (code.zext(term, DOUBLE) for term in terms)
-        total = code.add(code.add(first, second), third)
-        self.write(target, index, code.trunc(total, WORD))
-        return code.trunc(code.lshr(total, DOUBLE(64)), WORD)
+def _add_limb(
+    f: Function, target: Value, index: Value, word: Value, carry: Value, flip: Value
+) -> Value:
+    """Returns the next carry. To subtract, `flip` is all ones and the first carry is 1."""
+    code = f.code
+    terms = [f.read(target, index), code.xor(word, flip), carry]
+    first, second, third = (code.zext(term, DOUBLE) for term in terms)
+    total = code.add(code.add(first, second), third)
+    f.write(target, index, code.trunc(total, WORD))
+    return code.trunc(code.lshr(total, DOUBLE(64)), WORD)
 
 
 def _write_add(module: Any) -> None:
-    f = _Function(module, "add", "pppww")
+    f = Function(module, "add", "pppww")
     target, other, runs, count, flip = f.arguments
     with f.each(count, WORD(0)) as run:
         entries, limbs = f.row(runs, run[0], 2)
         with f.each(entries, run[1]) as entry:
             with f.each(limbs, f.code.and_(flip, WORD(1))) as limb:
                 index = f.code.add(entry[1], limb[0])
-                limb[1] = f.add_limb(target, index, f.read(other, index), limb[1], flip)
+                limb[1] = _add_limb(f, target, index, f.read(other, index), limb[1], flip)
             entry[1] = f.code.add(entry[1], limbs)
         run[1] = entry[1]
     f.code.ret(WORD(0))
 
 
 def _write_trim(module: Any) -> None:
-    f = _Function(module, "trim", "ppww")
+    f = Function(module, "trim", "ppww")
     target, runs, count, raised = f.arguments
     with f.each(count, WORD(-1)) as run:
         entries, limbs = f.row(runs, run[0], 2)
@@ -99,7 +56,7 @@ def _write_trim(module: Any) -> None:
 
 def _write_sum(module: Any) -> Any:
     """Add the products over `depth` axes to columns of three words, which put off all carries."""
-    f = _Function(module, "sum", "pwpwpwp")
+    f = Function(module, "sum", "pwpwpwp")
     axes, depth, left, left_limbs, right, right_limbs, columns = f.arguments
     code = f.code
     size, left_stride, right_stride = f.row(axes, WORD(0), 3)
@@ -123,7 +80,7 @@ def _write_sum(module: Any) -> Any:
 def _write_entries(module: Any) -> Any:
     """Work out one step's entries along `depth` axes. Returns the index after the last of them."""
     sum_products = _write_sum(module)
-    f = _Function(module, "entries", "ppwpppwppw")
+    f = Function(module, "entries", "ppwpppwppw")
     step, axes, depth, left, right, target, start, columns, total, flip = f.arguments
     code = f.code
     _, left_limbs, _, right_limbs, limbs, shift, _, _, summed = f.row(step, WORD(0), 9)
@@ -152,7 +109,7 @@ def _write_entries(module: Any) -> Any:
         with f.each(limbs, code.and_(flip, WORD(1))) as limb:
             low = f.at(total, code.add(skipped, limb[0]))
             word = code.call(funnel, [f.read(low, 1), f.read(low), shift])
-            limb[1] = f.add_limb(target, code.add(index, limb[0]), word, limb[1], flip)
+            limb[1] = _add_limb(f, target, code.add(index, limb[0]), word, limb[1], flip)
         point[1:] = f.at(x, left_stride), f.at(y, right_stride), code.add(index, limbs)
     code.ret(point[3])
     return f.function
@@ -160,7 +117,7 @@ def _write_entries(module: Any) -> Any:
 
 def _write_contract(module: Any, accumulator: int) -> None:
     entries = _write_entries(module)
-    f = _Function(module, "contract", "ppppwpw")
+    f = Function(module, "contract", "ppppwpw")
     target, left, right, steps, count, axes, flip = f.arguments
     code = f.code
     columns, total = code.alloca(TRIPLE, accumulator), code.alloca(WORD, accumulator)
@@ -195,6 +152,7 @@ class Native:
         _write_add(module)
         _write_trim(module)
         _write_contract(module, accumulator)
+        write_lay_out(module, accumulator)
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
         machine = binding.Target.from_default_triple().create_target_machine(
@@ -203,11 +161,11 @@ class Native:
         # The code lives as long as the engine does.
         self._engine = binding.create_mcjit_compiler(binding.parse_assembly(str(module)), machine)
         self._engine.finalize_object()
-        self.add, self.trim, self.contract = (
-            self._bind(module.get_global(name)) for name in ("add", "trim", "contract")
+        self.add, self.trim, self.contract, self.lay_out = (
+            self._bind(module.get_global(name)) for name in ("add", "trim", "contract", "lay_out")
         )
         _let_go_of_compiler()
 
     def _bind(self, function: Any) -> Any:
-        prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(function.args))
+        prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(function.args))
         return prototype(self._engine.get_function_address(function.name))

@@ -8,10 +8,10 @@ from ..mailbox import Mailbox
 from ..scheme import Committee, Outcome, Released
 from ..wire import Malformed, Message, encode
 from . import compare, fixed, handing, products
-from .circuit import Builder, Circuit
+from .circuit import MOST_WORDS, Builder, Circuit
 from .inverses import Inverses, Slice
 from .jobs import Planned, build, wider
-from .layout import MOST_WORDS, Layout, lay_out
+from .layout import Layout, lay_out
 from .masks import NONCE_BYTES, Nonce, Words
 from .release import SEAL_BYTES, Answer, seal
 from .seat import DEALER, LEAD, SECOND, Seat, compute
@@ -50,8 +50,8 @@ async def as_lead(
 
     inputs = []
     for planned, task, noise in zip(group, tasks, await _noise(seat, tasks), strict=True):
-        for _, handed in planned.job.handed:
-            inputs.append(handing.cut(handing.unpack(handed.data, task.handed_limbs), task.limbs))
+        for data in planned.shapes.shares:
+            inputs.append(handing.cut(handing.unpack(data, task.handed_limbs), task.limbs))
         if planned.job.public:
             public = handing.flatten(box, planned.job.public, task.limbs)
             inputs.append(fixed.from_floats(*public, task.limbs).ravel())

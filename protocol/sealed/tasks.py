@@ -1,6 +1,7 @@
 """What each evaluator does for a job around the circuit: noise before it, the release after."""
 
 from collections.abc import Sequence
+from math import exp, frexp
 from typing import Annotated
 
 import numpy as np
@@ -10,7 +11,7 @@ from ...inference.model import Floats
 from ...privacy.noise import LARGEST_SIGMA, noise_logs
 from ..wire import Record
 from . import compare, fixed
-from .layout import MOST_WORDS, WIDEST_LIMBS
+from .circuit import MOST_WORDS, WIDEST_LIMBS
 from .masks import Nonce, Words, derive
 from .seat import LEAD, Seat
 
@@ -68,27 +69,26 @@ class Task(Record, frozen=True):
 
 def draw_noise(seat: Seat, tasks: Sequence[Task]) -> Floats:
     """This evaluator's factor for each cell of each answer. The caller settles them."""
-    secret, parts = seat.box.pair_key(seat.box.me), [np.empty(0)]
+    secret, factors = seat.box.pair_key(seat.box.me), []
     for task in tasks:
         if task.sigma is not None:
             logs = noise_logs(derive(secret, b"noise", task.noise_id), task.noised, task.sigma)
-            parts.append(np.exp(logs.cells) * np.exp(logs.scale))
-    return np.concatenate(parts)
+            scale = exp(logs.scale)
+            factors += [exp(cell) * scale for cell in logs.cells]
+    return np.array(factors)
 
 
 def noise_words(seat: Seat, tasks: Sequence[Task], factors: Floats) -> list[Words]:
     """Each task's factors as integers, random all the way down."""
-    fractions, exponents = np.frexp(factors)
-    mantissas = (fractions * 2.0**_NOISE_MANTISSA).astype(np.int64).tolist()
-    cells = zip(mantissas, exponents.tolist(), strict=True)
+    cells = map(frexp, factors.tolist())
     size = sum([task.noised * task.limbs for task in tasks])
     random, at, noises = seat.random(seat.place, b"noise bits", size).tobytes(), 0, []
     for task in tasks:
         limbs, end = task.limbs, at + 8 * task.noised * task.limbs
         dropped = _NOISE_MANTISSA + fixed.HEADROOM
         integers = [
-            (mantissa << 64 * limbs | low) >> dropped - exponent
-            for low, (mantissa, exponent) in zip(
+            (int(fraction * 2.0**_NOISE_MANTISSA) << 64 * limbs | low) >> dropped - exponent
+            for low, (fraction, exponent) in zip(
                 fixed.to_integers(random[at:end], limbs), cells, strict=False
             )
         ]

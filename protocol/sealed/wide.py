@@ -60,7 +60,7 @@ def alike(entries: int, limbs: int) -> Runs:
 def add(target: Words, other: Words, runs: Runs, sign: int = 1) -> None:
     """`target += sign * other`"""
     _require(target.size == other.size == runs.words > 0)
-    warm_up().add(_writable(target), _address(other), *_rows(runs.table), sign >> 1)
+    warm_up().add(_writable(target), address(other), *_rows(runs.table), sign >> 1)
 
 
 def trim(masks: Words, runs: Runs, high: bool) -> None:
@@ -73,8 +73,8 @@ def contract(target: Words, left: Words, right: Words, steps: Steps, sign: int =
     """`target += sign * (Σ left * right >> shift)`, for each entry of each step."""
     _require(target.size == steps.words > 0)
     _require(left.size >= steps.reach[0] and right.size >= steps.reach[1])
-    operands = _writable(target), _address(left), _address(right)
-    warm_up().contract(*operands, *_rows(steps.table), _address(steps.axes), sign >> 1)
+    operands = _writable(target), address(left), address(right)
+    warm_up().contract(*operands, *_rows(steps.table), address(steps.axes), sign >> 1)
 
 
 def multiply(target: Words, left: Words, right: Words, shift: int, sign: int = 1) -> None:
@@ -93,7 +93,7 @@ def _require(safe: bool) -> None:
 
 
 def _rows(table: Indices) -> tuple[int, int]:
-    return _address(table), len(table)
+    return address(table), len(table)
 
 
 def _writable(array: Words) -> int:
@@ -102,7 +102,7 @@ def _writable(array: Words) -> int:
     return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type,unused-ignore]
 
 
-def _address(array: Words | Indices) -> int:
+def address(array: Words | Indices) -> int:
     if array.flags.writeable:
         return _writable(array)  # type: ignore[arg-type]
     _require(array.flags.c_contiguous and array.itemsize == 8)

@@ -21,7 +21,7 @@ def seed(number):
 
 @pytest.mark.parametrize("sigma", [0.1, 1e-12])
 def test_cells_are_independent_normals(sigma):
-    draws = noise_logs(seed(1), 100_000, sigma).cells / sigma + CLIP
+    draws = np.array(noise_logs(seed(1), 100_000, sigma).cells) / sigma + CLIP
     assert stats.kstest(draws, "norm").pvalue > 0.01
     assert abs(np.corrcoef(draws[1:], draws[:-1])[0, 1]) < 0.01
     assert len(set(draws)) == len(draws)
@@ -35,8 +35,8 @@ def test_the_scale_is_normal_and_independent_of_the_cells():
 
 
 def test_a_seed_repeats_its_noise_and_an_exact_answer_still_has_some():
-    assert (noise_logs(seed(1), 4, 0.0).cells == noise_logs(seed(1), 4, 1e-12).cells).all()
-    assert (noise_logs(seed(1), 4, 0.1).cells != noise_logs(seed(2), 4, 0.1).cells).all()
+    assert noise_logs(seed(1), 4, 0.0).cells == noise_logs(seed(1), 4, 1e-12).cells
+    assert set(noise_logs(seed(1), 4, 0.1).cells).isdisjoint(noise_logs(seed(2), 4, 0.1).cells)
     with pytest.raises(ValueError, match="seed"):
         noise_logs(b"short", 4, 0.1)
 
