@@ -22,7 +22,7 @@ from .inputs import (
     SettingsChanged,
     WorkDone,
 )
-from .link import Link, Presence, Received
+from .link import Event, Link, Presence, Received
 from .logs import member_log
 from .metrics import agent_reader, serving
 from .operator import submit
@@ -68,9 +68,24 @@ class Agent:
         closing.enter_context(serving(home, agent_reader(self, workers.post)))
         self.log.event("started", role=home.role, protocol=roster.protocol)
 
-    def pump(self, chores: bool = True) -> None:
-        """Take in what has arrived. A revocation is read before any query that came after it."""
-        events = self.link.poll(chores)
+    def pump(self) -> None:
+        """Take in what has arrived, and do the link's chores."""
+        self._take(self.link.poll())
+
+    def respond(self) -> bool:
+        """Take in what has arrived. Returns False once the socket was last seen empty."""
+        link = self.link
+        # Finding the socket empty takes time too, so that waits until the first frame is served.
+        if not link.read(1):
+            return False
+        self._take(link.take_events())
+        if not link.read():
+            return False
+        self._take(link.take_events())
+        return True
+
+    def _take(self, events: list[Event]) -> None:
+        """A revocation is read before any query that came after it."""
         if self.home.role == "party" and (news := self._settings.news()):
             self.feed(SettingsChanged(news))
         for event in events:

@@ -6,6 +6,8 @@ from threading import RLock
 from time import monotonic
 from typing import Any, TypeVar
 
+import zmq
+
 from ..inference.answer import Answer
 from ..inference.errors import CcbnetError, InvalidInput, Unavailable
 from ..inference.query import Request
@@ -17,7 +19,7 @@ from ..protocol.tasks import Role
 from .federated import Federated
 from .home import Home
 from .host import LiveHost
-from .link import Link, Presence, Received
+from .link import Event, Link, Presence, Received
 from .logs import member_log
 
 T = TypeVar("T")
@@ -45,15 +47,19 @@ class Client(Federated):
             if self.link.socket.closed:
                 raise InvalidInput("this connection has been closed")
             self.wait_connected()
-            driver, socket = self._driver, self.link.socket
+            driver, link = self._driver, self.link
             task = driver.start(role)
             try:
                 driver.run()
                 due = monotonic() + TICK_SECONDS
                 while not task.done:
-                    socket.poll(_POLL_MS)
-                    self._pump()
+                    if zmq.zmq_poll([(link.socket, zmq.POLLIN)], _POLL_MS):
+                        link.read(1)
+                        self._take(link.take_events())
+                    else:
+                        self._take(link.poll())
                     if monotonic() >= due:
+                        self._take(link.poll())
                         driver.tick()
                         due = monotonic() + TICK_SECONDS
             finally:
@@ -66,10 +72,10 @@ class Client(Federated):
 
     def wait_connected(self, seconds: float = CONNECT_SECONDS) -> None:
         self.link.wait_ready(seconds, (self.analyst.lead,))
-        self._pump()
+        self._take(self.link.take_events())
 
-    def _pump(self) -> None:
-        for event in self.link.poll():
+    def _take(self, events: list[Event]) -> None:
+        for event in events:
             if type(event) is Received:
                 self._driver.deliver(event.sender, event.payload)
             elif isinstance(event, Presence):

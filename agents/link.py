@@ -130,11 +130,14 @@ class Link:
         """Whether every broker has either answered or failed."""
         return all(uplink.up or uplink.trouble for uplink in self.uplinks)
 
-    def poll(self, chores: bool = True) -> list[Event]:
-        """What has happened. Call when `socket` is readable, and with `chores` twice a second."""
-        self._read(_FRAMES_PER_POLL)
-        if chores:
-            self._tick_if_due()
+    def poll(self) -> list[Event]:
+        """What has happened. Call it at least twice a second, and whenever `socket` is readable."""
+        self.read()
+        self._tick_if_due()
+        return self.take_events()
+
+    def take_events(self) -> list[Event]:
+        """With `read`, a `poll` that does no chores, for when somebody waits for the reply."""
         events, self._events = self._events, []
         return events
 
@@ -144,8 +147,10 @@ class Link:
         While any of `needing` is missing, it also waits for brokers that have yet to answer.
         What happens meanwhile is kept for the next `poll`.
         """
-        self._read(HOP_FRAMES)  # a client may have been idle for hours
+        self.read(HOP_FRAMES)  # a client may have been idle for hours
         self._tick_if_due()
+        if self.online.issuperset(needing) and self.connected:
+            return
         self.wait_until(
             lambda: self.connected and (self.online.issuperset(needing) or self.settled), seconds
         )
@@ -158,7 +163,7 @@ class Link:
         deadline = monotonic() + seconds
         while not condition() and monotonic() < deadline:
             self.socket.poll(_WAIT_STEP_MS)
-            self._read(_FRAMES_PER_POLL)
+            self.read()
             self._tick()
 
     def close(self) -> None:
@@ -176,14 +181,15 @@ class Link:
         if monotonic() >= self._next_tick:
             self._tick()
 
-    def _read(self, frames: int) -> None:
+    def read(self, frames: int = _FRAMES_PER_POLL) -> bool:
+        """Returns whether there were any."""
         socket, uplinks, events = self.socket, self._by_routing_id, self._events
-        for _ in range(frames):
+        for number in range(frames):
             try:
                 # Routing ids are secret, so whatever else turns up here is a part to skip.
                 uplink = uplinks.get(socket.recv(NOBLOCK))
             except zmq.Again:
-                return
+                return number > 0
             if uplink is None:
                 continue
             frame = socket.recv(NOBLOCK)
@@ -198,6 +204,7 @@ class Link:
                 self._lose(uplink, "version")
             except Malformed:
                 self._warn("dropped a frame that is damaged or forged", uplink.card.name)
+        return True
 
     def _take_control(self, uplink: Uplink, frame: bytes) -> None:
         match read_control(frame):

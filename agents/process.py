@@ -1,14 +1,12 @@
 """The event loop of a process that runs one agent, or many."""
 
 import gc
+import select
 import signal
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from time import monotonic
-from typing import Any
-
-import zmq
 
 from ..protocol.conversation import TICK_SECONDS
 from .agent import Agent
@@ -44,28 +42,38 @@ def run_agents(homes: Sequence[Home]) -> None:
 
 
 def _serve(agents: list[Agent], workers: Workers, signals: set[int]) -> None:
-    by_socket: dict[object, Agent] = {agent.link.socket: agent for agent in agents}
-    watched: list[tuple[Any, int]] = [
-        (socket, zmq.POLLIN) for socket in (*by_socket, workers.wakeup)
-    ]
+    """ZeroMQ's own poll asks every socket each time, so this watches their descriptors.
+
+    One signals only after its socket was last seen empty. Any use of the socket can undo that,
+    which makes the agent restless until it has looked again.
+    """
+    by_descriptor = {agent.link.socket.fileno(): agent for agent in agents}
+    poller = select.poll()
+    for descriptor in (*by_descriptor, workers.wakeup):
+        poller.register(descriptor, select.POLLIN)
+    restless = dict.fromkeys(agents)
     due, pumps = 0.0, 0
     while signals <= {WAKE_SIGNAL}:
-        for socket, _ in zmq.zmq_poll(watched, max(0, round((due - monotonic()) * 1000) + 1)):
-            if agent := by_socket.get(socket):
-                agent.pump(chores=False)
+        for descriptor, _ in poller.poll(0 if restless else max(0, (due - monotonic()) * 1000)):
+            if descriptor in by_descriptor:
+                restless[by_descriptor[descriptor]] = None
             else:
                 workers.drain()
+                restless = dict.fromkeys(agents)
+        restless = {agent: None for agent in restless if agent.respond()}
         if WAKE_SIGNAL in signals:
             signals.discard(WAKE_SIGNAL)
             for agent in agents:
                 agent.pump()
+            restless = dict.fromkeys(agents)
         if monotonic() >= due:
             # Ticks are never made up for, so that a stall here does not count as peers' silence.
             pumps += 1
+            ticks = pumps % _PUMPS_PER_TICK == 0
             for agent in agents:
-                if pumps % _PUMPS_PER_TICK == 0:
+                if ticks or not agent.link.connected:
                     agent.pump()
+                    restless[agent] = None
+                if ticks:
                     agent.feed(Ticked())
-                elif not agent.link.connected:
-                    agent.pump()
             due = monotonic() + TICK_SECONDS / _PUMPS_PER_TICK

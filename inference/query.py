@@ -122,8 +122,9 @@ def _evidence(vocabulary: Vocabulary, given: Any) -> tuple[dict[int, int], dict[
     if given is None:
         return {}, {}
     likelihoods: dict[int, Floats] = {}
+    ids, positions = vocabulary.ids, vocabulary.positions
     try:
-        evidence = dict(map(vocabulary.observations.__getitem__, dict.items(given)))
+        evidence = {(v := ids[name]): positions[v][state] for name, state in dict.items(given)}
     except (KeyError, TypeError):
         evidence, likelihoods = _loose_evidence(vocabulary, _pairs(given))
     for variable in vocabulary.constants:

@@ -88,12 +88,9 @@ class Vocabulary:
         self.ids = {name: variable for variable, name in enumerate(self.names)}
         self.constants = frozenset(v for v, size in enumerate(self.sizes) if size == 1)
         self.lookup = Names(self.names)
-        # With this table, exactly spelt evidence is resolved without a Python-level loop.
-        self.observations = {
-            (name, state): (variable, index)
-            for variable, name in enumerate(self.names)
-            for index, state in enumerate(self.states[variable])
-        }
+        # Variables with the same states share one table, which then stays in the processor's cache.
+        shared = {own: {state: n for n, state in enumerate(own)} for own in set(self.states)}
+        self.positions = tuple(map(shared.__getitem__, self.states))
         self._state_lookups: dict[int, Names] = {}
 
     def variable(self, name: object) -> int:

@@ -13,6 +13,9 @@ from ..cabn.party_state import PartyState
 from ..settings import Policy
 from .messages import Order, Question
 
+# Work over fewer assignments than this is quicker done at once than handed to a worker.
+_LIGHT_ASSIGNMENTS = 1 << 22
+
 
 class _Table(NamedTuple):
     """One variable's table as queries use it. An overlap's is this holder's share."""
@@ -48,6 +51,7 @@ class LocalTables:
         # A share may also span its co-holders' parents.
         self._sizes = {variable: len(table.states) for variable, table in graph.tables.items()}
         self._sizes |= sizes_of(f for t in self._tables.values() for f in (t.support, *t.factors))
+        self._assignments = prod(self._sizes.values())
 
     def _prepare(self, variable: int) -> _Table:
         table = self._graph.tables[variable]
@@ -92,10 +96,12 @@ class LocalTables:
         owners = [table for table in chosen for _ in table.factors]
         return Selection(factors, owners, overlaps, keep, False)
 
-    def assignments(self, selection: Selection, evidence: dict[int, int]) -> int:
-        """How many the evidence leaves open, which bounds the work."""
+    def is_light(self, selection: Selection, evidence: dict[int, int]) -> bool:
+        """Judged by the assignments that the evidence leaves open, which bound the work."""
+        if self._assignments >> len(evidence) < _LIGHT_ASSIGNMENTS:
+            return True
         free = set[int]().union(*[factor.scope for factor in selection.factors])
-        return prod(map(self._sizes.__getitem__, free.difference(evidence)))
+        return prod(map(self._sizes.__getitem__, free.difference(evidence))) < _LIGHT_ASSIGNMENTS
 
 
 def eliminated(

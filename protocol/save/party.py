@@ -30,8 +30,6 @@ from .messages import (
 )
 from .offer import seal
 
-# Work over fewer assignments than this is quicker done at once than handed to a worker.
-_LIGHT_ASSIGNMENTS = 1 << 22
 _REMEMBERED_CHARGES = 20_000
 
 
@@ -111,7 +109,7 @@ class Party:
         results: list[tuple[Order, list[Factor], Mapping[str, float]]] = []
         for order in task.orders:
             selection = tables.select(order, question, evidence)
-            light = tables.assignments(selection, evidence) < _LIGHT_ASSIGNMENTS
+            light = tables.is_light(selection, evidence)
             limit = context.limits.table_entries
             factors, charges = await box.compute(light, eliminated, selection, evidence, limit)
             results.append((order, factors, charges))

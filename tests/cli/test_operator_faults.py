@@ -26,9 +26,9 @@ QUERY = ("query", "a", "--given", "c=yes", "--json")
 SLOW_AGENT = f"""
 import time
 from ccbnet.cli.main import main
-from ccbnet.protocol.save import party
+from ccbnet.protocol.save import local, party
 
-quick, party._LIGHT_ASSIGNMENTS = party.eliminated, 0
+quick, local._LIGHT_ASSIGNMENTS = party.eliminated, 0
 party.eliminated = lambda *arguments: time.sleep({PATIENCE_SECONDS + 1.5}) or quick(*arguments)
 main()
 """
