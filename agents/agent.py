@@ -44,7 +44,7 @@ class Agent:
         roster = home.roster
         closing.enter_context(home.lock())
         closing.callback(self.log.event, "stopped")
-        database = open_database(home.database)
+        database = self._database = open_database(home.database)
         closing.callback(database.close)
         self._settings = Settings(database)
         if home.role == "party":
@@ -99,6 +99,10 @@ class Agent:
 
     def feed(self, event: Input) -> None:
         self._feed(event)
+
+    def shed_caches(self) -> None:
+        self.member.shed_caches()
+        self._database.shed_cache()
 
     def _set_timer(self) -> None:
         roster = self.home.roster

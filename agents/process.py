@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from time import monotonic
 
 from ..protocol.conversation import TICK_SECONDS
@@ -13,6 +14,7 @@ from .agent import Agent
 from .home import Home
 from .inputs import Ticked
 from .operator import WAKE_SIGNAL
+from .rest import Rest, use_one_heap
 from .workers import Workers
 
 # How long a worker that holds the interpreter's lock can keep a message waiting.
@@ -29,6 +31,7 @@ def run_agents(homes: Sequence[Home]) -> None:
     # Before any lock is taken: from then on commands may send the wake signal.
     for number in (signal.SIGTERM, signal.SIGINT, WAKE_SIGNAL):
         signal.signal(number, lambda number, _: signals.add(number))
+    use_one_heap()
     sys.setswitchinterval(_SWITCH_SECONDS)
     with ExitStack() as closing:
         workers = Workers()
@@ -39,6 +42,11 @@ def run_agents(homes: Sequence[Home]) -> None:
         gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         gc.freeze()  # what is there now lives for good, so no collection need look at it
         _serve(agents, workers, signals)
+
+
+def _shed_caches(agents: list[Agent]) -> None:
+    for agent in agents:
+        agent.shed_caches()
 
 
 def _serve(agents: list[Agent], workers: Workers, signals: set[int]) -> None:
@@ -52,6 +60,7 @@ def _serve(agents: list[Agent], workers: Workers, signals: set[int]) -> None:
     for descriptor in (*by_descriptor, workers.wakeup):
         poller.register(descriptor, select.POLLIN)
     restless = dict.fromkeys(agents)
+    rest = Rest(partial(_shed_caches, agents))
     due, pumps = 0.0, 0
     while signals <= {WAKE_SIGNAL}:
         for descriptor, _ in poller.poll(0 if restless else max(0, (due - monotonic()) * 1000)):
@@ -76,4 +85,5 @@ def _serve(agents: list[Agent], workers: Workers, signals: set[int]) -> None:
                     restless[agent] = None
                 if ticks:
                     agent.feed(Ticked())
+            rest.consider()
             due = monotonic() + TICK_SECONDS / _PUMPS_PER_TICK

@@ -33,11 +33,12 @@ def warm_up(home: Home) -> None:
         SplitScheme.warm_up()
 
 
-def preload(protocol: str) -> None:
-    """Import what the first round would, before the processes of a sandbox are forked."""
-    import_module("private_set_intersection.python")
-    if protocol == "sealed":
-        import_module("..protocol.sealed.scheme", __package__)
-    else:
-        import_module("..protocol.published.scheme", __package__)
-        import_module("tenseal.sealapi")
+def preload(home: Home) -> None:
+    """Import what this member's first round would, before its process is forked in a sandbox."""
+    sealed = home.roster.protocol == "sealed"
+    if home.role != "broker":
+        import_module(f"..protocol.{'sealed' if sealed else 'published'}.scheme", __package__)
+    if home.role == "party":
+        import_module("private_set_intersection.python")
+        if not sealed:
+            import_module("tenseal.sealapi")

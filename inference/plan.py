@@ -150,6 +150,11 @@ _small_plans = lru_cache(maxsize=1024)(_plan_for_shape)
 _large_plans = lru_cache(maxsize=64)(_plan_for_shape)
 
 
+def forget_plans() -> None:
+    _small_plans.cache_clear()
+    _large_plans.cache_clear()
+
+
 def _lay_out(
     network: Network,
     tree: Tree,

@@ -29,12 +29,12 @@ def main() -> int:
     wanted = 1 << 16 if most_files == resource.RLIM_INFINITY else min(most_files, 1 << 16)
     resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most_files))
     load_sqlite_utils()
-    preload(groups[0][0].roster.protocol)
-    gc.freeze()
     waiting = {}
     for group in groups:
         for home in group:
             (home.path / OUTPUT_FILE).unlink(missing_ok=True)
+            preload(home)
+        gc.freeze()
         pid = os.fork()
         if pid == 0:
             _run(group)

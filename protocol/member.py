@@ -98,6 +98,11 @@ class Member:
             self._coordinator.interval_elapsed()
             self.driver.run()
 
+    def shed_caches(self) -> None:
+        """No input, since it changes nothing that the member sends or stores."""
+        for scheme in self._schemes.values():
+            scheme.shed_caches()
+
     def _take_seats(self) -> None:
         context, driver = self.context, self.driver
         if context.me in context.roster.committee:

@@ -124,6 +124,9 @@ class Scheme(Protocol):
     def serve(self, driver: Driver, seated: "Seated") -> None:
         """Register the services that the rest of the committee offers the lead."""
 
+    def shed_caches(self) -> None:
+        """Let go of large things that can be read or made again."""
+
 
 class Seated(Protocol):
     def __call__(self, committee: Committee) -> bool:

@@ -53,6 +53,10 @@ class Database:
             finally:
                 self.conn.execute("ROLLBACK")
 
+    def shed_cache(self) -> None:
+        with self.lock:
+            self.conn.execute("PRAGMA shrink_memory")
+
     def close(self) -> None:
         with self.lock:
             self.conn.close()

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import mean, median
 from tempfile import TemporaryDirectory
 from threading import Event, Thread
-from time import perf_counter
+from time import perf_counter, sleep
 from typing import Any, TypeVar
 
 import psutil
@@ -18,6 +18,7 @@ import psutil
 from ...agents.client import Client, connect
 from ...agents.home import CONFIG_FILE, Home
 from ...agents.operator import party_view, submit
+from ...agents.rest import WATCH_SECONDS
 from ...agents.waiting import wait_until_live
 from ...inference.errors import CcbnetError, ImpossibleEvidence
 from ...inference.model import Model, Node
@@ -67,7 +68,6 @@ def bench_federation(
                 figures["cabn_s"] = status.last_round.seconds
                 figures["cabn_mb"] = (_loopback_bytes() - sent) / _MEGABYTE
                 figures["cabn_broker_cpu_s"] = _broker_cpu(folder)
-                figures["idle_mb"] = _idle_party_memory(folder, case)
                 for kind in case.queries:
                     describe(f"{kind} queries")
                     figures[kind] = _one_by_one(folder, case, kind)
@@ -78,6 +78,7 @@ def bench_federation(
                 figures |= _command_line(folder, case)
                 describe("an update")
                 figures["update_s"] = _update(folder, case)
+                figures["idle_mb"] = _idle_memory(folder)
         finally:
             sandbox.down(folder)
     return figures
@@ -185,12 +186,17 @@ def _broker_cpu(folder: Path) -> float:
     return float(times.user + times.system)
 
 
-def _idle_party_memory(folder: Path, case: Case) -> float | None:
-    """The largest resident size of a party's process, if each party has its own."""
-    pids = {Home(folder / name).running() for name in case.models}
-    if len(pids) < len(case.models):
-        return None
-    return float(max(psutil.Process(pid).memory_info().rss for pid in pids)) / _MEGABYTE
+def _idle_memory(folder: Path) -> Figures:
+    """For each role, the largest resident size among the agents with a process to themselves."""
+    agents = [home for home in sandbox.homes_in(folder) if home.role != "broker"]
+    pids = [home.running() for home in agents]
+    alone = [
+        (home.role, pid) for home, pid in zip(agents, pids, strict=True) if pids.count(pid) == 1
+    ]
+    if alone:
+        sleep(2.5 * WATCH_SECONDS)
+    sizes = sorted((psutil.Process(pid).memory_info().rss / _MEGABYTE, role) for role, pid in alone)
+    return {role: size for size, role in sizes}
 
 
 @contextmanager

@@ -14,7 +14,8 @@ _TABLES = {
         "sent, MB": "cabn_mb",
         "broker CPU, s": "cabn_broker_cpu_s",
         "update, s": "update_s",
-        "idle party, MB": "idle_mb",
+        "idle party, MB": "idle_mb.party",
+        "idle helper, MB": "idle_mb.helper",
         "largest process, MB": "peak_mb",
     },
     "Dense queries": {

@@ -93,6 +93,9 @@ class SplitScheme:
     def serve(self, driver: Driver, seated: Seated) -> None:
         """The lead needs nothing from the rest of the committee."""
 
+    def shed_caches(self) -> None:
+        """SEAL keeps its memory whatever is let go."""
+
 
 class JoinedScheme(SplitScheme):
     """The key holder collects the shares and keeps the combined table. The others keep nothing."""

@@ -19,6 +19,7 @@ FREE = -1
 _PART_COLUMNS = 1 << 12
 _CHUNK_WORDS = 1 << 18
 _CACHE_BYTES = 48 << 20
+_IDLE_CACHE_BYTES = 1 << 20
 _ENTRY_BYTES = 1024  # what the objects around a cached array count for
 # A query that reads more parts than this would only push out what light queries need.
 _MOST_CACHED_PARTS = 64
@@ -76,6 +77,9 @@ class Inverses:
         for stale in [entry for entry in self._cache if entry[0] in gone]:
             self._cached_bytes -= self._cache.pop(stale)[1]
         self._whole(seat.box.me, solving.id)  # so that the first query finds it ready
+
+    def shed(self) -> None:
+        self._shrink_to(_IDLE_CACHE_BYTES)
 
     def header(self, me: str, solving: bytes) -> Header:
         return self._whole(me, solving).header
@@ -152,7 +156,10 @@ class Inverses:
     def _remember(self, key: tuple[bytes, int], value: _Whole | Words, size: int) -> None:
         self._cache[key] = value, size + _ENTRY_BYTES
         self._cached_bytes += size + _ENTRY_BYTES
-        while self._cached_bytes > _CACHE_BYTES:
+        self._shrink_to(_CACHE_BYTES)
+
+    def _shrink_to(self, size: int) -> None:
+        while self._cached_bytes > size:
             self._cached_bytes -= self._cache.popitem(last=False)[1][1]
 
 

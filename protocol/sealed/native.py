@@ -5,6 +5,7 @@ The arithmetic checks no bound. It is called through ctypes, so other threads ke
 
 import ctypes
 import mmap
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +15,7 @@ from .assembler import POINTER, WORD, Function, Value
 from .native_layout import write_lay_out
 
 DOUBLE, TRIPLE = ir.IntType(128), ir.IntType(192)
+_COMPILER_REGION = re.compile(rb"^(\w+)-(\w+) r-.*libllvmlite.*\n(?:.*\n)*?Anonymous: +(\d+)", re.M)
 
 
 def _add_limb(
@@ -133,17 +135,16 @@ def _write_contract(module: Any, accumulator: int) -> None:
 
 
 def _let_go_of_compiler() -> None:
-    """Linux keeps some 45 MB of LLVM's own code resident, which an agent will not run again.
+    """Linux keeps some 55 MB of LLVM's own code resident, which an agent will not run again.
 
     Those pages are unchanged from their file, so the system reads them back if it ever does.
     """
-    with suppress(OSError), open("/proc/self/maps", "rb") as regions:
-        for region in regions.readlines():
-            span, rights = region.split()[:2]
-            if rights == b"r-xp" and b"libllvmlite" in region:
-                start, end = (int(address, 16) for address in span.split(b"-"))
-                size = ctypes.c_size_t(end - start)
-                ctypes.CDLL(None).madvise(ctypes.c_void_p(start), size, mmap.MADV_DONTNEED)
+    with suppress(OSError), open("/proc/self/smaps", "rb") as regions:
+        for first, last, changed in _COMPILER_REGION.findall(regions.read()):
+            if not int(changed):
+                start, size = int(first, 16), int(last, 16) - int(first, 16)
+                arguments = ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_DONTNEED
+                ctypes.CDLL(None).madvise(*arguments)
 
 
 class Native:

@@ -85,6 +85,9 @@ class SealedScheme:
         driver.serve(rounds.Evaluate, evaluate)
         driver.serve(rounds.Deal, deal)
 
+    def shed_caches(self) -> None:
+        self._inverses.shed()
+
     async def _plan(self, box: Mailbox, job: Job, limit: float) -> Planned | Outcome:
         try:
             shapes = shapes_of(job, partial(self._inverses.header, box.me))
