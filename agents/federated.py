@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ..inference.errors import CcbnetError, Denied
 from ..inference.querier import Querier, StaleVocabulary
 from ..inference.query import Posterior, Query, Request, resolve
+from ..inference.vocabulary import UnknownVariable, listed
 from ..privacy.grant import Balance
 from ..protocol.mailbox import Mailbox
-from ..protocol.save.analyst import Analyst, Prepared, StaleCatalogue
+from ..protocol.save.analyst import Analyst, Prepared
 from ..protocol.status import Status, StatusRequest
 from ..protocol.tasks import Role
 
@@ -36,8 +37,7 @@ class Federated(Querier):
     def call(self, role: Callable[[Mailbox], Role[T]]) -> T: ...
 
     def variables(self) -> dict[str, tuple[str, ...]]:
-        listed = super().variables()
-        return {name: listed[name] for name in sorted(listed.keys() - self.analyst.withheld)}
+        return dict(sorted(super().variables().items()))
 
     def budget(self) -> dict[str, Balance]:
         """What this analyst has spent and has left, at each party that is online."""
@@ -77,39 +77,45 @@ class Federated(Querier):
             )
         return changed
 
+    def _explain(self, error: UnknownVariable) -> CcbnetError:
+        """The same for a name that nobody has, so it shows nothing of who has what."""
+        if not self.analyst.ungranted:
+            return error
+        return Denied(
+            f"{error} If it exists, it needs a grant from one of those that have given"
+            f" {self.analyst.name} none: {listed(self.analyst.ungranted)}."
+        )
+
     def _run(self, queries: Sequence[Query]) -> list[Outcome]:
         prepared = [self.analyst.prepare(query) for query in queries]
         outcomes = self._remembering(prepared) if self.analyst.noisy else self._ask(prepared)
-        if any(isinstance(outcome, StaleCatalogue) for outcome in outcomes):
-            self._refresh()
-            raise StaleVocabulary
+        if any(isinstance(outcome, StaleVocabulary) for outcome in outcomes):
+            try:
+                self._refresh()
+            except CcbnetError as error:
+                return [error if isinstance(o, StaleVocabulary) else o for o in outcomes]
         return outcomes
 
     def _ask(self, queries: Sequence[Prepared]) -> list[Outcome]:
-        outcomes = self.call(lambda box: self.analyst.ask(box, queries)) if queries else []
-        stale = [n for n, outcome in enumerate(outcomes) if isinstance(outcome, StaleCatalogue)]
-        if 0 < len(stale) < len(queries):
-            # The others have been paid for, so ask only these again if they still mean the same.
-            before = self.analyst.listings
-            self._refresh()
-            if before <= self.analyst.listings:
-                for n, outcome in zip(stale, self._ask([queries[n] for n in stale]), strict=True):
-                    outcomes[n] = outcome
-        return outcomes
+        return self.call(lambda box: self.analyst.ask(box, queries)) if queries else []
 
     def _remembering(self, queries: list[Prepared]) -> list[Outcome]:
         """Ask each question once. Only a noisy answer stands in for a repeat."""
         from .memory import AnswerMemory
 
         memory = self._memory = self._memory or AnswerMemory(self._memory_path)
-        if self._refresh():
+        analyst = self.analyst
+        era, known = memory.recall(queries)
+        # Only then is it worth a round trip to learn whether their era still lasts.
+        if known and self._refresh():
             raise StaleVocabulary
-        era = self.analyst.epoch_digest + self.analyst.stamp
-        known = {q.data: answer for q in queries if (answer := memory.recall(era, q)) is not None}
+        if era != analyst.epoch_digest + analyst.stamp:
+            known = {}
         first = {query.data: query for query in queries if query.data not in known}
         asked = dict(zip(first, self._ask(list(first.values())), strict=True))
         noisy = {q: a for q, a in asked.items() if isinstance(a, Posterior) and a.noise}
-        memory.keep(era, noisy)
+        if latest := {q: answer for q, answer in noisy.items() if answer.epoch == analyst.epoch}:
+            memory.keep(analyst.epoch_digest + analyst.stamp, latest)
         known |= noisy
         outcomes: list[Outcome | None] = []
         for query in queries:

@@ -2,7 +2,7 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from ..protocol.save.analyst import Prepared
 from ..protocol.wire import Record, decode, encode
 
 _BUSY_SECONDS = 30.0
+_RECALL = "SELECT answer FROM answers WHERE era = ? AND question = ?"
 
 
 class _Remembered(Record, frozen=True):
@@ -36,19 +37,21 @@ class AnswerMemory:
             " (era BLOB, question BLOB, answer BLOB, PRIMARY KEY (era, question)) WITHOUT ROWID"
         )
 
-    def recall(self, era: bytes, query: Prepared) -> Posterior | None:
-        """`era` stands for the epoch and the analyst's grants."""
-        row = self._conn.execute(
-            "SELECT answer FROM answers WHERE era = ? AND question = ?", (era, _key(query.data))
-        ).fetchone()
-        if row is None:
-            return None
-        answer = decode(row[0], _Remembered)
-        tables = [
-            np.frombuffer(data).reshape(shape).copy()
-            for data, shape in zip(answer.tables, query.shapes, strict=True)
-        ]
-        return Posterior(tables, answer.noise, answer.epoch, Stats(), answer.checked)
+    def recall(self, queries: Sequence[Prepared]) -> tuple[bytes, dict[bytes, Posterior]]:
+        """The era that is remembered, which is an epoch and the grants in it, and its answers."""
+        (era,) = self._conn.execute("SELECT min(era) FROM answers").fetchone()
+        known = {}
+        for query in queries if era else ():
+            for (data,) in self._conn.execute(_RECALL, (era, _key(query.data))):
+                answer = decode(data, _Remembered)
+                tables = [
+                    np.frombuffer(cells).reshape(shape).copy()
+                    for cells, shape in zip(answer.tables, query.shapes, strict=True)
+                ]
+                known[query.data] = Posterior(
+                    tables, answer.noise, answer.epoch, Stats(), answer.checked
+                )
+        return era or b"", known
 
     def keep(self, era: bytes, answers: Mapping[bytes, Posterior]) -> None:
         rows = [

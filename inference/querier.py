@@ -8,13 +8,16 @@ from typing import Any, Self
 from .answer import Answer
 from .errors import CcbnetError, Denied, InvalidQuery, Unavailable
 from .query import MAX_JOINT_CELLS, Posterior, Query, Request, read_request, resolve
-from .vocabulary import UnknownName, Vocabulary
+from .vocabulary import UnknownName, UnknownVariable, Vocabulary
 
 _ATTEMPTS = 4
 
 
-class StaleVocabulary(Exception):
-    """Raised by `_run` after it has replaced `vocabulary`: resolve the names and run again."""
+class StaleVocabulary(Unavailable):
+    """The query did not run. `_run` has replaced `vocabulary`, so its names are resolved again."""
+
+    def __init__(self) -> None:
+        super().__init__("The published variables keep changing; ask again")
 
 
 class Querier(ABC):
@@ -30,6 +33,9 @@ class Querier(ABC):
     def _refresh(self) -> bool:
         """Look for new names, and tell whether `vocabulary` changed."""
         return False
+
+    def _explain(self, error: UnknownVariable) -> CcbnetError:
+        return error
 
     def close(self) -> None:  # noqa: B027 (a local model holds nothing)
         """Release whatever this holds."""
@@ -84,32 +90,38 @@ class Querier(ABC):
 
     def _answer(self, requests: Sequence[Request | CcbnetError]) -> list[Answer | CcbnetError]:
         """Outcomes for the first requests: all of them, unless their joints are large."""
-        refreshed = False
-        for _ in range(_ATTEMPTS):
-            vocabulary = self.vocabulary
-            resolved, queries, unknown = _resolve_some(vocabulary, requests)
-            try:
-                if unknown and not refreshed:
-                    refreshed = True
-                    if self._refresh():
-                        continue
-                posteriors = iter(self._run(queries) if queries else ())
-            except StaleVocabulary:
-                continue
-            except CcbnetError as error:
-                posteriors = iter([error] * len(queries))
-                if isinstance(error, Denied):  # which is why no name is known
-                    resolved = [error if isinstance(q, UnknownName) else q for q in resolved]
-            outcomes: list[Answer | CcbnetError] = []
-            for query in resolved:
-                if isinstance(query, CcbnetError):
-                    outcomes.append(query)
-                elif isinstance(posterior := next(posteriors), CcbnetError):
-                    outcomes.append(posterior)
-                else:
-                    outcomes.append(Answer(vocabulary, query, posterior))
-            return outcomes
-        return [Unavailable("The published variables keep changing; ask again")] * len(requests)
+        outcomes = self._attempt(requests)
+        for _ in range(_ATTEMPTS - 1):
+            # Only these run again, since the others have been paid for.
+            stale = [n for n, outcome in enumerate(outcomes) if type(outcome) is StaleVocabulary]
+            if not stale:
+                break
+            while stale:
+                for outcome in self._attempt([requests[n] for n in stale]):
+                    outcomes[stale.pop(0)] = outcome
+        return outcomes
+
+    def _attempt(self, requests: Sequence[Request | CcbnetError]) -> list[Answer | CcbnetError]:
+        vocabulary = self.vocabulary
+        resolved, queries, unknown = _resolve_some(vocabulary, requests)
+        try:
+            if unknown and self._refresh():
+                vocabulary = self.vocabulary
+                resolved, queries, _ = _resolve_some(vocabulary, requests)
+            posteriors = iter(self._run(queries) if queries else ())
+        except CcbnetError as error:
+            posteriors = iter([error] * len(queries))
+            if isinstance(error, Denied):  # which is why no name is known
+                resolved = [error if isinstance(q, UnknownName) else q for q in resolved]
+        outcomes: list[Answer | CcbnetError] = []
+        for query in resolved:
+            if isinstance(query, CcbnetError):
+                outcomes.append(self._explain(query) if type(query) is UnknownVariable else query)
+            elif isinstance(posterior := next(posteriors), CcbnetError):
+                outcomes.append(posterior)
+            else:
+                outcomes.append(Answer(vocabulary, query, posterior))
+        return outcomes
 
 
 def _repeatable(request: Request) -> Request:

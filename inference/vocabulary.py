@@ -17,6 +17,10 @@ class UnknownName(InvalidQuery):
     """A name that a newer vocabulary might know."""
 
 
+class UnknownVariable(UnknownName):
+    pass
+
+
 class SheetNumber(str):
     """A number from a workbook, which keeps the value and forgets how it was typed."""
 
@@ -100,7 +104,8 @@ class Vocabulary:
             raise InvalidQuery(f"A variable's name must be text, not {type(name).__name__}")
         found = self.lookup.find(text)
         if found is None:
-            raise UnknownName(f"Unknown variable {quoted(text)}.{self.lookup.suggestion(text)}")
+            suggestion = self.lookup.suggestion(text)
+            raise UnknownVariable(f"Unknown variable {quoted(text)}.{suggestion}")
         return found
 
     def state(self, variable: int, value: object) -> int:

@@ -3,9 +3,10 @@
 from functools import partial
 
 from ...inference.errors import CcbnetError
+from ...inference.querier import StaleVocabulary
 from ...inference.query import Posterior, read_request, resolve
 from ...protocol.mailbox import Mailbox
-from ...protocol.save.analyst import Analyst, StaleCatalogue
+from ...protocol.save.analyst import Analyst
 from ...protocol.tasks import Task
 from .models import Modeller
 from .network import FaultyWorld
@@ -55,6 +56,6 @@ class Analysts:
             world.say(f"{name} asked {line} and got {outcome!r}")
             asked = Asked(name, asked_at, outputs, line["evidence"])
             self._witness.heard(asked, analyst.epoch_digest, outcome)
-        if not any(isinstance(outcome, StaleCatalogue) for outcome in outcomes):
+        if not any(isinstance(outcome, StaleVocabulary) for outcome in outcomes):
             idle.append(analyst)
         return outcomes

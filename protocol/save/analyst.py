@@ -9,6 +9,7 @@ import numpy as np
 
 from ...inference.errors import CcbnetError, Denied, Unavailable
 from ...inference.model import Floats
+from ...inference.querier import StaleVocabulary
 from ...inference.query import Posterior, Query, Stats, Vocabulary
 from ...privacy.grant import Balance
 from ..conversation import PeerSilent
@@ -51,24 +52,17 @@ class Prepared(NamedTuple):
     shapes: tuple[tuple[int, ...], ...]
 
 
-class StaleCatalogue(CcbnetError):
-    """Nothing was run, because what is published has changed."""
-
-    kind = "unavailable"
-
-
 class Analyst:
     def __init__(self, name: str, keys: Keys, roster: Roster) -> None:
         self.name = name
         self.keys = keys
         self.roster = roster
         self.vocabulary = Vocabulary({})
-        self.listings: frozenset[Listing] = frozenset()
-        self.withheld: frozenset[str] = frozenset()
         self.grantors: tuple[str, ...] = ()
+        self.ungranted: tuple[str, ...] = ()
         self.noisy = False
         self.stamp = b""
-        self.epoch_digest = b""
+        self.epoch, self.epoch_digest = 0, b""  # in the lead's latest reply
         self._pseudonyms = np.zeros(0, "<i8")
         self._pseudonym_list: list[int] = []
 
@@ -81,23 +75,21 @@ class Analyst:
         reply = await box.request(self.lead, CatalogueRequest(self.stamp), Catalogues)
         if reply.failure is not None:
             raise reply.failure.error()
-        self.epoch_digest = reply.digest
+        self.epoch, self.epoch_digest = reply.epoch, reply.digest
         if reply.sealed is None:
             return False
         listings: dict[int, Listing] = {}
-        for party, sealed in reply.sealed.items():
-            for listing in self._unseal(party, sealed, Catalogue).listings:
-                listings[listing.pseudonym] = listing.with_states_of(
-                    listings.get(listing.pseudonym)
-                )
+        for party, catalogues in reply.sealed.items():
+            for sealed in catalogues:
+                for listing in self._unseal(party, sealed, Catalogue).listings:
+                    earlier = listings.get(listing.pseudonym)
+                    listings[listing.pseudonym] = listing.with_states_of(earlier)
         # Numbered by pseudonym, so that the order of a query's evidence tells the lead nothing.
         by_name = {listings[pseudonym].name: listings[pseudonym] for pseudonym in sorted(listings)}
         self.vocabulary = Vocabulary({name: listing.labels() for name, listing in by_name.items()})
         self._pseudonym_list = [listing.pseudonym for listing in by_name.values()]
         self._pseudonyms = np.array(self._pseudonym_list, "<i8")
-        self.withheld = frozenset(listings[v].name for v in reply.withheld if v in listings)
-        self.listings = frozenset(by_name.values())
-        self.grantors = tuple(reply.sealed)
+        self.grantors, self.ungranted = tuple(reply.sealed), reply.ungranted
         self.noisy, self.stamp = reply.noisy, reply.stamp
         return True
 
@@ -172,12 +164,12 @@ class Analyst:
         inquiry = Inquiry(self.stamp, signed, questions, quote)
         answers = await box.request(self.lead, inquiry, Answers)
         if answers.stale:
-            raise StaleCatalogue("What is published changed during the batch; ask again")
+            raise StaleVocabulary
         if answers.failure is not None:
             raise answers.failure.error()
         if len(answers.results) != len(batch):
             raise PeerSilent(self.lead, "sent a malformed answer")
-        self.epoch_digest = answers.digest
+        self.epoch, self.epoch_digest = answers.epoch, answers.digest
         return answers
 
     async def quote(self, box: Mailbox, query: Prepared) -> dict[str, Balance]:

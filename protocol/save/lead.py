@@ -58,7 +58,7 @@ class Lead:
             return Catalogues(view.epoch.number, view.digest, permit.stamp)
         noisy = any(permit.sigmas.values())
         return Catalogues(
-            view.epoch.number, view.digest, permit.stamp, permit.catalogues, permit.withheld, noisy
+            view.epoch.number, view.digest, permit.stamp, permit.catalogues, permit.ungranted, noisy
         )
 
     async def on_inquiry(self, box: Mailbox, sender: str, inquiry: Inquiry) -> Answers:

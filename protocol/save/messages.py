@@ -99,8 +99,8 @@ class Catalogues(Message, frozen=True):
     epoch: int = 0
     digest: bytes = b""  # of the epoch
     stamp: bytes = b""
-    sealed: dict[str, bytes] | None = None  # by party; None if the analyst's is current
-    withheld: tuple[int, ...] = ()  # listed, but not offered by all their holders
+    sealed: dict[str, tuple[bytes, ...]] | None = None  # by party; None if the analyst's is current
+    ungranted: tuple[str, ...] = ()  # the epoch's other parties
     noisy: bool = False  # whether any of the analyst's grants is
     failure: Failure | None = None
 

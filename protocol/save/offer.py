@@ -1,11 +1,13 @@
 """What a party has published, and to whom.
 
 The lead keeps every party's offer, so that a party which is offline blocks no other query. The
-names in it are sealed to each analyst; the lead sees pseudonyms and sizes.
+names in it are sealed to each analyst; the lead sees pseudonyms and sizes. Each overlap is sealed
+apart, so that the lead can keep it back until all its holders offer it.
 """
 
 import hashlib
 import hmac
+from functools import lru_cache
 from itertools import zip_longest
 from typing import TYPE_CHECKING, TypeVar
 
@@ -33,7 +35,9 @@ class Listing(Record, frozen=True):
 
     def with_states_of(self, other: "Listing | None") -> "Listing":
         """Each holder names the states that it models itself."""
-        pairs = zip_longest(self.states, other.states if other else ())
+        if other is None or None not in self.states:
+            return self
+        pairs = zip_longest(self.states, other.states)
         states = tuple(theirs if own is None else own for own, theirs in pairs)
         return Listing(self.name, states, self.pseudonym)
 
@@ -48,7 +52,8 @@ class Catalogue(Record, frozen=True):
 
 class Access(Record, frozen=True):
     sigma: float  # 0 for an exact grant
-    catalogue: bytes
+    catalogue: bytes  # of all but the overlaps
+    overlaps: dict[int, bytes]  # a catalogue for each
 
 
 class Offer(Record, frozen=True):
@@ -64,12 +69,17 @@ class Offer(Record, frozen=True):
 def make_offer(context: "Context", box: Mailbox, state: "PartyState") -> Offer:
     policy = context.policy
     published = [table for table in state.aligned.values() if policy.publishes(table.own_name)]
-    catalogue = Catalogue(tuple(Listing(t.name, _own_states(t), t.pseudonym) for t in published))
-    analysts = {
-        name: Access(0.0 if grant.exact else grant.sigma, seal(box.pair_key(name), catalogue))
-        for name, grant in sorted(policy.grants.items())
-        if context.roster.card(name) is not None
-    }
+    listings = {t.pseudonym: Listing(t.name, _own_states(t), t.pseudonym) for t in published}
+    overlaps = {v: listings.pop(v) for v in sorted(listings.keys() & state.graph.overlaps.keys())}
+    analysts = {}
+    for name, grant in sorted(policy.grants.items()):
+        if context.roster.card(name) is not None:
+            key = box.pair_key(name)
+            analysts[name] = Access(
+                0.0 if grant.exact else grant.sigma,
+                seal(key, Catalogue(tuple(listings.values()))),
+                {v: seal(key, Catalogue((listing,))) for v, listing in overlaps.items()},
+            )
     sizes = sorted((t.pseudonym, len(t.states)) for t in published if len(t.states) > 1)
     return Offer(state.id, policy.revision, dict(sizes), analysts)
 
@@ -102,5 +112,6 @@ def unseal(pair_key: bytes, data: bytes, kind: type[T]) -> T:
         raise Malformed("not sealed with this member's key") from error
 
 
+@lru_cache(maxsize=8)
 def _cipher(pair_key: bytes) -> AESSIV:
     return AESSIV(hmac.digest(pair_key, b"ccbnet for the analyst", "sha512"))

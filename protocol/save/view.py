@@ -23,10 +23,8 @@ class Permit:
         router = self._router = view.router
         offers = {p: offer for p, offer in view.offers.items() if analyst in offer.analysts}
         self.sigmas = {party: offer.analysts[analyst].sigma for party, offer in offers.items()}
-        self.catalogues = {p: offer.analysts[analyst].catalogue for p, offer in offers.items()}
         self.sizes: dict[int, int] = {}
         self.interior_owners: dict[int, str] = {}
-        withheld = set()
         for party, offer in offers.items():
             for variable, size in offer.sizes.items():
                 holders = router.holders(variable)
@@ -34,10 +32,14 @@ class Permit:
                     self.interior_owners.setdefault(variable, party)
                 if all(h in offers and variable in offers[h].sizes for h in holders or ()):
                     self.sizes.setdefault(variable, size)
-                else:
-                    withheld.add(variable)
-        self.withheld = tuple(sorted(withheld))
-        self.stamp = hashlib.sha256(encode((self.catalogues, self.sigmas, self.withheld))).digest()
+        # An overlap that is listed and cannot be asked about would show that another party has it.
+        self.catalogues: dict[str, tuple[bytes, ...]] = {}
+        for party, offer in offers.items():
+            access = offer.analysts[analyst]
+            overlaps = [sealed for v, sealed in access.overlaps.items() if v in self.sizes]
+            self.catalogues[party] = (access.catalogue, *overlaps)
+        self.ungranted = tuple(sorted(view.offers.keys() - offers.keys()))
+        self.stamp = hashlib.sha256(encode((self.catalogues, self.sigmas, self.ungranted))).digest()
         rising = sorted(self.sizes)
         self._variables = np.array(rising, np.int64)
         self._sizes = np.array([self.sizes[variable] for variable in rising], np.uint32)
@@ -51,7 +53,7 @@ class Permit:
     def focus(self, question: Question) -> Focus:
         """Check a question from an analyst who may be hostile, and mark its evidence."""
         observed = self._observed(question) if question.observed else 0
-        outputs, most = question.outputs, len(self.sizes) + len(self.withheld) + 1
+        outputs, most = question.outputs, len(self.sizes) + 1
         # One joint, or marginals: that bounds the work of a question, and of the checks below.
         widest = most if len(outputs) == 1 else 1
         if len(outputs) > most or max(map(len, outputs), default=0) > widest:

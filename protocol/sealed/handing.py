@@ -7,9 +7,10 @@ import numpy as np
 from ...inference.errors import Unavailable
 from ...inference.factor import Factor
 from ...inference.model import Floats
+from ..keys import derive
 from ..mailbox import Mailbox
 from . import fixed
-from .masks import NONCE_BYTES, Indices, Words, derive, random_words
+from .masks import NONCE_BYTES, Indices, Words, random_words
 
 # Supports are the integers 0 and 1, which is what one limb stands for here.
 SUPPORT_LIMBS = 1

@@ -1,6 +1,5 @@
 """Where every mask comes from: AES in counter mode, under a key that serves one purpose once."""
 
-from hashlib import blake2b
 from typing import Annotated
 
 import numpy as np
@@ -16,10 +15,6 @@ Indices = NDArray[np.int64]
 NONCE_BYTES = 16
 Nonce = Annotated[bytes, Meta(min_length=NONCE_BYTES, max_length=NONCE_BYTES)]
 _FIRST_COUNTER = 2  # as in GCM
-
-
-def derive(key: bytes, purpose: bytes, nonce: bytes) -> bytes:
-    return blake2b(nonce, key=key, person=purpose, digest_size=32).digest()
 
 
 def keystream(key: bytes, blocks: int | Indices) -> Words:

@@ -9,9 +9,10 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from ...inference.model import Floats
+from ..keys import derive
 from ..wire import Malformed, Record, decode
 from .fixed import to_integers
-from .masks import NONCE_BYTES, derive
+from .masks import NONCE_BYTES
 
 SEAL_BYTES = NONCE_BYTES + 16
 _ONCE = bytes(12)  # each key seals one share

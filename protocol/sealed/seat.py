@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from ..keys import derive
 from ..mailbox import Mailbox
 from ..scheme import Committee
-from .masks import Words, derive, random_words
+from .masks import Words, random_words
 from .streams import Stream
 
 T = TypeVar("T")

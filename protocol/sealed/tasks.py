@@ -9,10 +9,11 @@ from msgspec import Meta
 
 from ...inference.model import Floats
 from ...privacy.noise import LARGEST_SIGMA, noise_logs
+from ..keys import derive
 from ..wire import Record
 from . import compare, fixed
 from .circuit import MOST_WORDS, WIDEST_LIMBS
-from .masks import Nonce, Words, derive
+from .masks import Nonce, Words
 from .seat import LEAD, Seat
 
 Count = Annotated[int, Meta(ge=0, le=MOST_WORDS)]

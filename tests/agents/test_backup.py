@@ -74,7 +74,7 @@ def test_a_revocation_after_the_backup_is_not_undone(folder, tmp_path):
     run(south, "party", "grant", "guest", "--epsilon", 12, "--delta", 2e-6)
     with FromHomes(folder) as federation:
         assert "c" not in federation.connect("guest").variables()
-        with pytest.raises(Denied, match="not all of its holders"):
+        with pytest.raises(Denied, match="given analyst none: 'south'"):
             federation.connect("analyst").query("y")
 
 

@@ -41,13 +41,19 @@ def test_an_unpublished_variable_is_unknown_but_still_counts(federation):
     assert worst_error(client.query("c").marginals, ORACLE.marginals(["c"])) < 1e-9
 
 
-def test_an_overlap_needs_all_its_holders_to_publish_it(federation):
+@pytest.mark.parametrize(
+    ("withholding", "kind"), [({"exceptions": ("y",)}, InvalidQuery), ({"grants": {}}, Denied)]
+)
+def test_an_overlap_is_unknown_until_all_its_holders_publish_it(federation, withholding, kind):
     client = federation.connect()
-    federation.set_policy("middle", exceptions=("y",))
+    assert "y" in client.variables()
+    federation.set_policy("middle", **withholding)
     assert "y" not in client.variables()
+    assert "y" not in client.analyst.vocabulary.names  # which would show that middle has it
     # This query needs only south's table, and south has published y.
-    with pytest.raises(Denied):
-        client.query("c", {"y": "yes"})
+    real, invented = client.query_many({"targets": "c", "evidence": {v: "yes"}} for v in "yz")
+    assert isinstance(real, kind) and type(invented) is type(real)
+    assert str(real) == str(invented).replace("'z'", "'y'")
 
 
 def test_revoking_one_analyst_leaves_the_others(federation):
@@ -98,6 +104,19 @@ def test_a_noisy_answer_is_remembered_for_the_epoch_and_an_exact_one_never(feder
     federation.update("island", chain()["island"], weight=0.5)
     assert guest.query("j").marginals != first.marginals
     assert answers(guest)["island"] == 2
+
+
+def test_a_new_noisy_question_is_one_request_and_a_repeat_checks_the_epoch(federation):
+    guest, kinds = federation.connect("guest"), []
+    guest.query("i")
+
+    def keep_kinds(sender, recipient, payload):
+        if sender.startswith("guest"):
+            kinds.append(decode(payload, Envelope).kind)
+
+    federation.observer = keep_kinds
+    guest.query("j"), guest.query("j")
+    assert kinds == ["Inquiry", "CatalogueRequest"]
 
 
 def test_a_quote_is_what_the_query_then_costs_and_is_free(federation):
@@ -175,7 +194,8 @@ def test_a_party_cannot_tell_that_two_questions_of_a_batch_are_the_same():
     assert ask.signed.digests[32:64] != ask.signed.digests[64:]
 
 
-def test_publishing_during_a_batch_makes_nobody_pay_twice(federation):
+@pytest.mark.parametrize("withheld", [(), ("a", "x")], ids=["publishing", "unpublishing"])
+def test_a_change_during_a_batch_makes_nobody_pay_twice(federation, withheld):
     federation.set_policy("north", exceptions=("a",))
     client, inquiries = federation.connect(), []
     client.variables()
@@ -184,7 +204,7 @@ def test_publishing_during_a_batch_makes_nobody_pay_twice(federation):
         if decode(payload, Envelope).kind == "Inquiry":
             inquiries.append(payload)
             if len(inquiries) == 1:
-                policy = Policy(9, publish_by_default=True, grants=GRANTS)
+                policy = Policy(9, publish_by_default=True, exceptions=withheld, grants=GRANTS)
                 federation.members["north"].settings_changed({POLICY: encode(policy)})
 
     federation.observer = publish_midway

@@ -14,7 +14,7 @@ from leaks import names_hidden_from, names_in, values_hidden_from, values_in
 from models import model, node
 from sealed_harness import share_bytes, unevenness
 
-from ccbnet import CcbnetError, Denied, ModelConflict, connect
+from ccbnet import CcbnetError, ModelConflict, connect
 from ccbnet.agents.broker import serve_broker
 from ccbnet.agents.home import Home
 from ccbnet.agents.operator import publish, submit
@@ -52,7 +52,8 @@ class Watched(InProcessFederation):
         opened = [
             offer.unseal(self.keys[member].pair_key(self.roster.card(party)), data, offer.Catalogue)
             for reply in self.messages(member, Catalogues)
-            for party, data in (reply.sealed or {}).items()
+            for party, catalogues in (reply.sealed or {}).items()
+            for data in catalogues
         ]
         return b"".join(payload for _, payload in self.mail[member]) + encode(opened)
 
@@ -202,7 +203,7 @@ def test_a_holder_of_one_variable_does_not_get_the_states_of_its_namesake():
         assert not names_in(federation.received("b"), ["Benign", "Malign"])
 
 
-def test_publishing_an_overlap_does_not_publish_a_co_holders_further_states():
+def test_publishing_an_overlap_shows_nothing_until_its_co_holder_does_too():
     models = {
         "a": model(node("x", [1.0], states=("Routine",))),
         "b": model(node("x", [0.5, 0.5], states=("Routine", "Recalled"))),
@@ -210,9 +211,8 @@ def test_publishing_an_overlap_does_not_publish_a_co_holders_further_states():
     with Watched(models, states="union") as federation:
         assert federation.connect().variables() == {"x": ("Routine", "Recalled")}
         federation.set_policy("b", publish_by_default=False)
-        with pytest.raises(Denied):
-            federation.connect("guest").query("x")
-        assert names_in(federation.received("guest"), ["Routine", "Recalled"]) == {"Routine"}
+        assert federation.connect("guest").variables() == {}
+        assert not names_in(federation.received("guest"), ["Routine", "Recalled"])
 
 
 def test_the_docs_account_for_every_message():

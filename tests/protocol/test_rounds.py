@@ -9,7 +9,7 @@ import pytest
 from oracle import Oracle, worst_error
 from recorded_scenes import Stage, kind_of
 
-from ccbnet.inference.errors import Denied, ModelConflict, Unavailable
+from ccbnet.inference.errors import ModelConflict, Unavailable
 from ccbnet.inference.query import Posterior
 from ccbnet.lab.inprocess import InProcessFederation
 from ccbnet.lab.simulator.analysts import Analysts
@@ -322,11 +322,3 @@ def test_updates_that_failed_apart_are_tried_together():
         chain.start("dee")
         chain.advance(5)
         assert chain.answers_as(chain.models)
-
-
-def test_a_query_on_nothing_but_withheld_variables_is_denied_not_malformed():
-    modeller = Modeller(Random(0))
-    with InProcessFederation({name: modeller.model("abc") for name in ("ann", "bob")}) as both:
-        both.set_policy("bob", publish_by_default=False)
-        with pytest.raises(Denied):
-            both.connect().query(["a", "b", "c"])
