@@ -38,10 +38,27 @@ def ancestors(parents: Mapping[V, Iterable[V]], seeds: Iterable[V]) -> set[V]:
 
 def connected(scopes: Sequence[Sequence[V]], seeds: Iterable[V]) -> set[int]:
     """The indices of the scopes that a chain of shared variables links to a seed."""
+    return _spread(scopes, _mentions(scopes), seeds)
+
+
+def components(scopes: Sequence[Sequence[V]]) -> list[set[int]]:
+    """The indices of the scopes, gathered by such chains. Empty scopes are left out."""
+    mentions = _mentions(scopes)
+    return [group for scope in scopes if (group := _spread(scopes, mentions, scope))]
+
+
+def _mentions(scopes: Sequence[Sequence[V]]) -> dict[V, list[int]]:
     mentions: dict[V, list[int]] = {}
     for index, scope in enumerate(scopes):
         for variable in scope:
             mentions.setdefault(variable, []).append(index)
+    return mentions
+
+
+def _spread(
+    scopes: Sequence[Sequence[V]], mentions: dict[V, list[int]], seeds: Iterable[V]
+) -> set[int]:
+    """Takes the variables that it reaches out of `mentions`."""
     found: set[int] = set()
     waiting = list(seeds)
     while waiting:

@@ -98,7 +98,7 @@ def check_outline(party: str, outline: Outline) -> None:
     variables = {piece.variable for piece in outline.pieces}
     if not (
         len(variables) == len(outline.pieces)
-        and variables.issuperset(outline.feeds)
+        and all(variables.issuperset(b.feeds + b.rooted) for b in outline.borders)
         and all(0 <= variable < 1 << 63 for variable in variables)
         and all(p.size > 1 and variables.issuperset(p.parents) for p in outline.pieces)
     ):

@@ -6,6 +6,7 @@ normaliser and the co-holders need those. The rest is the party's *interior*.
 
 from collections.abc import Iterable, Mapping
 
+from ...inference.prune import components
 from ..wire import Record
 from .align import Aligned
 
@@ -21,12 +22,22 @@ class Piece(Record, frozen=True):
     token: bytes  # for an overlap: random, and new whenever this holder's part changes
 
 
+class Border(Record, frozen=True, order=True):
+    """Shared variables that border on one connected part of the interior."""
+
+    feeds: tuple[int, ...]  # with children in it
+    rooted: tuple[int, ...]  # with parents in it
+
+
 class Outline(Record, frozen=True):
     pieces: tuple[Piece, ...] = ()
-    feeds: tuple[int, ...] = ()  # the shared variables with children in the interior
+    borders: tuple[Border, ...] = ()
     peers: tuple[str, ...] = ()
     has_zeros: bool = False
     has_names: bool = False
+
+    def feeds(self) -> set[int]:
+        return {variable for border in self.borders for variable in border.feeds}
 
 
 class Graph:
@@ -66,17 +77,26 @@ class Graph:
             )
             for variable, (_, edge) in climbs.items()
         )
-        _, feeds = self.upward(v for v in self.tables if v not in self.shared)
         has_zeros = not all(table.values.all() for table in self.tables.values())
-        return Outline(pieces, tuple(feeds), tuple(sorted(peers)), has_zeros, named)
+        return Outline(pieces, self._borders(), tuple(sorted(peers)), has_zeros, named)
+
+    def _borders(self) -> tuple[Border, ...]:
+        """Sorted and without repeats, so that they show neither the parts' sizes nor number."""
+        shared = self.shared
+        parts: dict[int, tuple[set[int], list[int]]] = {}
+        inside = {v: {v, *table.parents} - shared for v, table in self.tables.items()}
+        for variable, number in _groups(inside).items():
+            feeds, rooted = parts.setdefault(number, (set(), []))
+            if variable in shared:
+                rooted.append(variable)
+            else:
+                feeds.update(shared.intersection(self.tables[variable].parents))
+        borders = {Border(tuple(sorted(f)), tuple(sorted(r))) for f, r in parts.values() if f or r}
+        return tuple(sorted(borders))
 
 
 def _groups(interiors: dict[int, set[int]]) -> dict[int, int]:
-    merged: list[tuple[list[int], set[int]]] = []
-    for variable, interior in interiors.items():
-        if interior:
-            touching = [group for group in merged if not interior.isdisjoint(group[1])]
-            merged = [group for group in merged if interior.isdisjoint(group[1])]
-            members = [variable, *(member for group in touching for member in group[0])]
-            merged.append((members, interior.union(*(group[1] for group in touching))))
-    return {v: number for number, (members, _) in enumerate(merged, 1) for v in members}
+    """Numbers from 1 for the keys of sets that are not empty, equal where a chain links them."""
+    keys = [key for key, interior in interiors.items() if interior]
+    groups = components([tuple(interiors[key]) for key in keys])
+    return {keys[index]: number for number, group in enumerate(groups, 1) for index in group}

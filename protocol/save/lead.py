@@ -197,7 +197,7 @@ class _Batch:
         if not work:
             return
         for (party, tasks), replies in zip(work.items(), await self._ask_all(work), strict=True):
-            feeds = set(self._view.router.feeds(party))
+            feeds = self._view.router.feeds(party)
             for (case, _), reply in zip(tasks, replies, strict=True):
                 if reply.failure is None and feeds.issuperset(reply.ancestors):
                     case.traced[party] = reply.ancestors

@@ -2,18 +2,20 @@
 
 The lead knows only the graph among shared variables. Where a query names variables in a party's
 interior, it assumes that they descend from every shared variable that feeds that interior. Tables
-taken in by that guess sum to one, so it costs time and never changes an answer.
+taken in by that guess sum to one, so it costs time and never changes an answer. It likewise
+assumes that all which borders on one part of such an interior is connected through it.
 
 Sets of variables are bit masks: a bit for each shared variable, and one for each interior.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...inference.prune import core
 from ..cabn.epoch import Epoch
+from ..cabn.outline import Border
 from ..scheme import Solving
 
 _ALWAYS = 1  # the bit that every query has, and every table of the core
@@ -37,7 +39,17 @@ class _Table:
     scope: tuple[int, ...]
     solving: Solving | None
     reach: int = 0  # the variable and all that may descend from it
-    mates: list["_Table"] | None = None  # None if it has no ancestors in the interior
+    mates: list["_Table"] = field(default_factory=list)  # with interior ancestors in common
+    parts: list["_Part"] = field(default_factory=list)  # in which it has parents
+
+
+@dataclass(eq=False, slots=True)
+class _Part:
+    """A connected part of a party's interior."""
+
+    party: str
+    feeds: tuple[int, ...]
+    rooted: list[_Table]
 
 
 @dataclass(slots=True)
@@ -47,12 +59,15 @@ class Route:
     normalisers: list[Solving] = field(default_factory=list)
     weight: int = 0  # a rough measure of the cost
 
+    def open(self, party: str) -> None:
+        self.interiors.add(party)
+        self.heads.setdefault(party, [])
+
 
 class Router:
     def __init__(self, epoch: Epoch) -> None:
         self._outlines = {name: entry.outline for name, entry in epoch.parties.items()}
         self._tables: dict[int, _Table] = {}
-        self._rooted: dict[str, list[_Table]] = {}
         for party, outline in self._outlines.items():
             groups: dict[int, list[_Table]] = {}
             for piece in outline.pieces:
@@ -63,7 +78,6 @@ class Router:
                 if piece.group and solving is None:
                     table.mates = groups.setdefault(piece.group, [])
                     table.mates.append(table)
-            self._rooted[party] = [table for group in groups.values() for table in group]
         self.positions = {variable: place for place, variable in enumerate(self._tables, 1)}
         first = len(self.positions) + 1
         self.interior_positions = {name: place for place, name in enumerate(self._outlines, first)}
@@ -74,12 +88,18 @@ class Router:
         for table in self._tables.values():
             for variable in table.scope:
                 self._touching[variable].append(table)
-        self._fed: dict[int, list[str]] = {variable: [] for variable in self._tables}
-        for party, outline in self._outlines.items():
-            for variable in outline.feeds:
-                self._fed[variable].append(party)
+        self._fed: dict[int, list[_Part]] = {variable: [] for variable in self._tables}
+        self._parts = {p: [self._part(p, b) for b in o.borders] for p, o in self._outlines.items()}
         self.with_zeros = [name for name, outline in self._outlines.items() if outline.has_zeros]
         self.cyclic = self._find_descendants()
+
+    def _part(self, party: str, border: Border) -> _Part:
+        part = _Part(party, border.feeds, [self._tables[variable] for variable in border.rooted])
+        for variable in part.feeds:
+            self._fed[variable].append(part)
+        for table in part.rooted:
+            table.parts.append(part)
+        return part
 
     def _find_descendants(self) -> bool:
         """Fill in each table's reach, children first. Returns whether the graph has cycles."""
@@ -89,8 +109,8 @@ class Router:
         while ready:
             table = self._tables[ready.pop()]
             table.reach |= self._bit[table.variable]
-            for party in self._fed[table.variable]:
-                table.reach |= self._interior_bit[party]
+            for part in self._fed[table.variable]:
+                table.reach |= self._interior_bit[part.party]
             for parent in table.scope[1:]:
                 self._tables[parent].reach |= table.reach
                 children[parent] -= 1
@@ -120,9 +140,13 @@ class Router:
         """The tables that count and are connected to the targets by unobserved variables."""
         route, bit, named, observed = Route(), self._bit, focus.named, focus.observed
         sources = self._sources(focus)
-        frontier, opening = list(targets), list(interiors)
+        frontier = list(targets)
+        opening: list[_Part] = []
+        for party in interiors:
+            route.open(party)
+            opening += self._parts[party]
         tables: list[_Table] = []
-        taken: set[_Table] = set()
+        taken: set[_Table | _Part] = set()
         reached: set[int] = set()
         while frontier or opening or tables:
             if tables:
@@ -133,29 +157,25 @@ class Router:
                 free = [variable for variable in table.scope if not bit[variable] & observed]
                 frontier += free
                 self._add(route, table, free)
-                if table.mates is not None:
-                    tables += table.mates
-                    opening.append(table.parties[0])
+                tables += table.mates
+                opening += table.parts
             elif frontier:
                 variable = frontier.pop()
                 if variable not in reached:
                     reached.add(variable)
                     tables += self._touching[variable]
-                    opening += [p for p in self._fed[variable] if variable in self._feeds(focus, p)]
+                    opening += [p for p in self._fed[variable] if variable in _feeds(focus, p)]
             else:
-                party = opening.pop()
-                if party not in route.interiors and named & self._interior_bit[party]:
-                    route.interiors.add(party)
-                    route.heads.setdefault(party, [])
-                    frontier += [v for v in self._feeds(focus, party) if not bit[v] & observed]
-                    tables += self._rooted[party]
+                part = opening.pop()
+                if part not in taken and named & self._interior_bit[part.party]:
+                    taken.add(part)
+                    route.open(part.party)
+                    frontier += [v for v in _feeds(focus, part) if not bit[v] & observed]
+                    tables += part.rooted
         return route
 
-    def _feeds(self, focus: Focus, party: str) -> tuple[int, ...]:
-        return focus.traced.get(party, self._outlines[party].feeds)
-
-    def feeds(self, party: str) -> tuple[int, ...]:
-        return self._outlines[party].feeds
+    def feeds(self, party: str) -> set[int]:
+        return self._outlines[party].feeds()
 
     def _add(self, route: Route, table: _Table, free: list[int]) -> None:
         for party in table.parties:
@@ -176,3 +196,8 @@ class Router:
             if heads or party in route.interiors:
                 route.heads[party] = heads
         return route
+
+
+def _feeds(focus: Focus, part: _Part) -> Sequence[int]:
+    ancestors = focus.traced.get(part.party)
+    return part.feeds if ancestors is None else [v for v in part.feeds if v in ancestors]

@@ -6,6 +6,9 @@ from models import model, node
 from oracle import Oracle, random_federation, random_query, worst_error
 
 from ccbnet import ImpossibleEvidence, InvalidQuery, ModelConflict, TooLarge
+from ccbnet.inference.local import LocalModel
+from ccbnet.inference.pool import pool
+from ccbnet.lab.bench.cases import generate_case
 from ccbnet.lab.inprocess import InProcessFederation
 
 PROTOCOLS = ("sealed", "split", "joined")
@@ -52,6 +55,37 @@ def test_published_answers_are_those_of_the_pooled_model(seed, protocol):
 def test_parties_can_sit_on_the_committee(seed):
     committee = ("party0", "party1", "party2" if seed % 2 else "dealer")
     check_against_oracle(seed, "sealed", shape={"parties": 3 + seed % 3}, committee=committee)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_interiors_of_several_parts_answer_as_the_pooled_model(seed, monkeypatch):
+    """Too large to enumerate, so the local engine stands in for the oracle."""
+    if seed % 3 == 0:
+        monkeypatch.setattr("ccbnet.protocol.save.case._TRACED_WEIGHT", 0)
+    models = generate_case(7, seed, count=1, cycles=seed % 2).models
+    central, rng = LocalModel(pool(list(models.values()))), np.random.default_rng(seed)
+    queries = [random_query(rng, central.variables()) for _ in range(40)]
+    with InProcessFederation(models) as federation:
+        answers = federation.connect().query_many(queries)
+    for answer, expected in zip(answers, central.query_many(queries), strict=True):
+        assert worst_error(answer.marginals, expected.marginals) < 1e-9
+
+
+def test_a_party_beyond_an_unconnected_part_of_an_interior_is_not_asked():
+    root, child = [0.3, 0.7], [0.9, 0.1, 0.2, 0.8]
+    models = {
+        "left": model(node("x", [0.6, 0.4])),
+        "hub": model(
+            node("x", root), node("p", child, ["x"]), node("y", root), node("q", child, ["y"])
+        ),
+        "right": model(node("y", [0.1, 0.9])),
+    }
+    evidence = {"p": "yes", "q": "no"}
+    with InProcessFederation(models) as federation:
+        answer = federation.connect().query("x", evidence)
+    assert answer.stats.parties == 2
+    expected = Oracle(list(models.values())).marginals(["x"], evidence)
+    assert worst_error(answer.marginals, expected) < 1e-9
 
 
 @pytest.mark.parametrize("seed", range(300, 320))
