@@ -6,10 +6,10 @@ answer's scale, and the `n_cell` its shape. Both are clipped normals, shifted to
 
 import math
 import struct
-from hashlib import sha256
+from hashlib import blake2b
 from typing import NamedTuple
 
-from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 SCALE_DEVIATION = 4.0
 # Every draw's chance of being clipped counts in delta. At six deviations that is 2e-9, which
@@ -88,10 +88,10 @@ def clipping_delta(shift: float) -> float:
 
 
 def _standard_normals(seed: bytes, count: int) -> list[float]:
-    """Box-Muller on a ChaCha20 stream. The 64-bit uniforms reach past nine deviations."""
+    """Box-Muller on an AES stream. The 64-bit uniforms reach past nine deviations."""
     if len(seed) < SEED_BYTES:
         raise ValueError(f"a noise seed needs at least {SEED_BYTES} bytes")
-    cipher = ChaCha20Poly1305(sha256(b"ccbnet answer noise" + seed).digest())
+    cipher = AESGCM(blake2b(seed, digest_size=32, person=b"answer noise").digest())
     stream = cipher.encrypt(bytes(12), bytes(16 * count), None)[: 16 * count]  # without its tag
     return [
         math.sqrt(-2 * math.log((radius + 0.5) * 2.0**-64)) * math.cos(angle * 2.0**-64 * math.tau)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from hashlib import blake2b
 from typing import Annotated, Literal
 
@@ -84,10 +84,12 @@ class Keys(Record, frozen=True, dict=True):
         return {}
 
 
+_verifier = lru_cache(maxsize=64)(Ed25519PublicKey.from_public_bytes)
+
+
 def verify(card: Card, purpose: bytes, data: bytes, signature: bytes) -> bool:
-    key = Ed25519PublicKey.from_public_bytes(card.signing)
     try:
-        key.verify(signature, _signed_text(purpose, data))
+        _verifier(card.signing).verify(signature, _signed_text(purpose, data))
     except InvalidSignature:
         return False
     return True

@@ -123,7 +123,7 @@ async def sum_columns(
     """A row a column, whose sum is the lead's integer less the second's. The dealer has none."""
     layout, sizes, leading = lay_out(circuit), columns.sizes, columns.leading()
     chunks = prod(sizes[parent] for parent in leading)
-    if layout.stages[-1].runs.table.tolist() != [[columns.number // chunks, columns.limbs]]:
+    if layout.stages[-1].runs.listed() != [[columns.number // chunks, columns.limbs]]:
         raise Malformed("the circuit does not yield the overlap's columns")
     sums = np.empty((0 if seat.place == DEALER else columns.number, columns.limbs), np.uint64)
     for number, states in enumerate(product(*(range(sizes[parent]) for parent in leading))):

@@ -84,8 +84,9 @@ def shapes_of(job: Job, header: Callable[[bytes], Header]) -> Shapes:
     for solving in job.normalisers if job.output is not None else ():
         states = tuple([job.evidence.get(parent, FREE) for parent in solving.parents])
         free = [axis for axis, state in enumerate(states) if state == FREE]
-        slices[len(scopes)] = Slice(solving.id, states)
-        add(tuple([solving.parents[a] for a in free]), tuple([solving.sizes[a] for a in free]))
+        if free:
+            slices[len(scopes)] = Slice(solving.id, states)
+            add(tuple([solving.parents[a] for a in free]), tuple([solving.sizes[a] for a in free]))
     if any(scopes) and not all(variable in sizes for variable in job.output or ()):
         raise InvalidQuery("no party handed in a factor for a target")
     used = set(range(len(scopes))) if job.output is None else connected(scopes, job.output)

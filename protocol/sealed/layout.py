@@ -6,10 +6,8 @@ import numpy as np
 
 from ...inference.errors import TooLarge
 from ..wire import Malformed
-from . import wide
 from .circuit import INPUT, MOST_WORDS, SLOT_COLUMNS, STORED, Circuit
-from .masks import Indices
-from .wide import Runs, Steps
+from .wide import Runs, Steps, Table, warm_up
 
 MOST_LIMB_PRODUCTS = 2e11
 WORD_COST = 8  # of masking a word, in products of limbs
@@ -33,16 +31,14 @@ class Layout(NamedTuple):
 
 def lay_out(circuit: Circuit) -> Layout:
     slots, axes = _table(circuit.slots, SLOT_COLUMNS), _table(circuit.axes, 3)
-    count = len(slots)
-    totals, places = np.zeros((count + 2, _STAGE_COLUMNS), np.int64), np.empty((count, 2), np.int64)
-    runs, steps = np.empty((count, 2), np.int64), np.empty((count, 9), np.int64)
-    outputs = map(wide.address, (totals, places, runs, steps))
-    used = wide.warm_up().lay_out(
-        wide.address(slots), count, wide.address(axes), len(axes), *outputs
-    )
+    count = len(slots.rows)
+    totals = Table(np.zeros((count + 2, _STAGE_COLUMNS), np.int64))
+    places, runs, steps = [Table(np.empty((count, columns), np.int64)) for columns in (2, 2, 9)]
+    outputs = totals.address, places.address, runs.address, steps.address
+    used = warm_up().lay_out(slots.address, count, axes.address, len(axes.rows), *outputs)
     if not used:
         raise Malformed("a circuit reaches outside its slots")
-    closed, *others = totals[:used].tolist()
+    closed, *others = totals.rows[:used].tolist()
     if len(others) <= INPUT or not (others[STORED][0] and others[INPUT][0]):
         raise Malformed("a circuit lacks its first stages")
 
@@ -51,18 +47,18 @@ def lay_out(circuit: Circuit) -> Layout:
     for stage in (*others[INPUT:], closed):
         number, words, cost, last, end = stage
         if number:
-            rows, start = slice(last - number, last), end - words
-            work = Steps(steps[rows], axes, words, (start, start)) if stages else None
-            widths, total = Runs(runs[rows], words), cost + WORD_COST * words
+            first, start = last - number, end - words
+            work = Steps(steps, first, number, axes, words, (start, start)) if stages else None
+            widths, total = Runs(runs, first, number, words), cost + WORD_COST * words
             stages.append(Stage(slice(start, end), widths, work, stage is closed, total))
             products += cost
     if end > MOST_WORDS or products > MOST_LIMB_PRODUCTS:
         raise TooLarge("the contraction is too large to run on secret shares")
-    return Layout(others[STORED][1], end, Runs(runs, end), stages)
+    return Layout(others[STORED][1], end, Runs(runs, 0, count, end), stages)
 
 
-def _table(data: bytes, columns: int) -> Indices:
+def _table(data: bytes, columns: int) -> Table:
     if not data or len(data) % (4 * columns):
         raise Malformed("a circuit's table is cut short")
     # Read as unsigned, nothing is negative.
-    return np.frombuffer(data, "<u4").astype(np.int64).reshape(-1, columns)
+    return Table(np.frombuffer(data, "<u4").astype(np.int64).reshape(-1, columns))

@@ -93,7 +93,7 @@ async def as_second(box: Mailbox, message: Evaluate, inverses: Inverses) -> None
 
 async def as_dealer(box: Mailbox, deal: Deal, inverses: Inverses) -> None:
     seat, layout = Seat.take(box, deal.committee, deal.nonce), lay_out(deal.circuit)
-    if deal.tests > len(layout.stages[-1].runs.table):
+    if deal.tests > layout.stages[-1].runs.number:
         raise Malformed("there are more tests than results")
     await products.deal(seat, layout, await inverses.held(seat, deal.slices, layout.stored))
     await compare.judge(seat, deal.tests, [LEAD])
@@ -152,7 +152,7 @@ def _check_tasks(tasks: Sequence[Task], layout: Layout) -> None:
         inputs != layout.stages[0].runs.words
         or handed > 4 * MOST_WORDS
         or not last.closed
-        or last.runs.table.tolist() != [[t.finish.cells, t.finish.limbs] for t in tasks]
+        or last.runs.listed() != [[t.finish.cells, t.finish.limbs] for t in tasks]
         or any(t.limbs > t.handed_limbs or (t.noised and t.finish.limbs < 2) for t in tasks)
     ):
         raise Malformed("the jobs do not fit the circuit")

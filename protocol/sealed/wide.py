@@ -19,13 +19,29 @@ ACCUMULATOR = 160
 
 _native: "Native | None" = None
 _compiling = threading.Lock()
+_address_of, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
+
+
+class Table:
+    """Rows of integers for the compiled code, and where they lie."""
+
+    __slots__ = ("address", "rows", "stride")
+
+    def __init__(self, rows: Indices) -> None:
+        self.rows, self.address, self.stride = rows, _writable(rows), 8 * rows.shape[1]
 
 
 class Runs(NamedTuple):
     """The widths in an array: a row of (entries, limbs), both positive, for each stretch."""
 
-    table: Indices
+    table: Table
+    first: int
+    number: int
     words: int
+
+    def listed(self) -> list[list[int]]:
+        rows: list[list[int]] = self.table.rows[self.first : self.first + self.number].tolist()
+        return rows
 
 
 class Steps(NamedTuple):
@@ -36,8 +52,10 @@ class Steps(NamedTuple):
     row of `axes` holds a size, and each operand's stride in words.
     """
 
-    table: Indices
-    axes: Indices
+    table: Table
+    first: int
+    number: int
+    axes: Table
     words: int  # of the results
     reach: tuple[int, int]  # how far into each operand's array the steps read
 
@@ -54,56 +72,63 @@ def warm_up() -> "Native":
 
 
 def alike(entries: int, limbs: int) -> Runs:
-    return Runs(np.array([[entries, limbs]], np.int64), entries * limbs)
+    return Runs(Table(np.array([[entries, limbs]], np.int64)), 0, 1, entries * limbs)
 
 
 def add(target: Words, other: Words, runs: Runs, sign: int = 1) -> None:
     """`target += sign * other`"""
-    _require(target.size == other.size == runs.words > 0)
-    warm_up().add(_writable(target), address(other), *_rows(runs.table), sign >> 1)
+    table, first, number, words = runs
+    if not target.size == other.size == words > 0:
+        raise _misfit()
+    rows = table.address + first * table.stride
+    warm_up().add(_writable(target), _address(other), rows, number, sign >> 1)
 
 
 def trim(masks: Words, runs: Runs, high: bool) -> None:
     """Bring random entries into the lowest quarter of their range, or with `high` the second."""
-    _require(masks.size == runs.words > 0)
-    warm_up().trim(_writable(masks), *_rows(runs.table), high << 62)
+    table, first, number, words = runs
+    if not masks.size == words > 0:
+        raise _misfit()
+    warm_up().trim(_writable(masks), table.address + first * table.stride, number, high << 62)
 
 
 def contract(target: Words, left: Words, right: Words, steps: Steps, sign: int = 1) -> None:
     """`target += sign * (Σ left * right >> shift)`, for each entry of each step."""
-    _require(target.size == steps.words > 0)
-    _require(left.size >= steps.reach[0] and right.size >= steps.reach[1])
-    operands = _writable(target), address(left), address(right)
-    warm_up().contract(*operands, *_rows(steps.table), address(steps.axes), sign >> 1)
+    table, first, number, axes, words, reach = steps
+    if not target.size == words > 0 or left.size < reach[0] or right.size < reach[1]:
+        raise _misfit()
+    rows = table.address + first * table.stride
+    warm_up().contract(
+        _writable(target), _address(left), _address(right), rows, number, axes.address, sign >> 1
+    )
 
 
 def multiply(target: Words, left: Words, right: Words, shift: int, sign: int = 1) -> None:
     """`target += sign * (left * right >> shift)`, on arrays that have a row for each entry."""
     (entries, limbs), left_limbs, right_limbs = target.shape, left.shape[1], right.shape[1]
-    _require(max(left_limbs + right_limbs, shift // 64 + limbs + 1) <= ACCUMULATOR and shift >= 0)
+    if max(left_limbs + right_limbs, shift // 64 + limbs + 1) > ACCUMULATOR or shift < 0:
+        raise _misfit()
     table = np.array([[0, left_limbs, 0, right_limbs, limbs, shift, 0, 1, 1]], np.int64)
     axes = np.array([[entries, left_limbs, right_limbs], [1, 0, 0]], np.int64)
     reach = entries * left_limbs, entries * right_limbs
-    contract(target, left, right, Steps(table, axes, target.size, reach), sign)
+    contract(target, left, right, Steps(Table(table), 0, 1, Table(axes), target.size, reach), sign)
 
 
-def _require(safe: bool) -> None:
-    if not safe:
-        raise ValueError("the arrays do not fit the operation")
+def _misfit() -> ValueError:
+    return ValueError("the arrays do not fit the operation")
 
 
-def _rows(table: Indices) -> tuple[int, int]:
-    return address(table), len(table)
-
-
-def _writable(array: Words) -> int:
-    _require(array.itemsize == 8)
+def _writable(array: Words | Indices) -> int:
+    if array.itemsize != 8:
+        raise _misfit()
     # This refuses an array that is read-only or has gaps.
-    return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type,unused-ignore]
+    return _address_of(_first_byte(array))  # type: ignore[arg-type,unused-ignore]
 
 
-def address(array: Words | Indices) -> int:
-    if array.flags.writeable:
-        return _writable(array)  # type: ignore[arg-type]
-    _require(array.flags.c_contiguous and array.itemsize == 8)
-    return array.ctypes.data
+def _address(array: Words) -> int:
+    try:
+        return _writable(array)
+    except TypeError:
+        if not array.flags.c_contiguous:
+            raise _misfit() from None
+        return array.ctypes.data

@@ -91,9 +91,10 @@ def assert_stays_inside(layout):
     """Walk every step as the compiled code does."""
     for stage in layout.stages[1:]:
         written = 0
-        for row in stage.steps.table.tolist():
+        table, start, number, *_ = stage.steps
+        for row in table.rows[start : start + number].tolist():
             limbs, shift, first, kept, summed = row[4:]
-            axes = stage.steps.axes[first : first + kept + summed].tolist()
+            axes = stage.steps.axes.rows[first : first + kept + summed].tolist()
             assert min(kept, summed, limbs, *(axis[0] for axis in axes)) >= 1
             assert len(axes) == kept + summed
             assert max(row[1] + row[3], shift // 64 + limbs + 1) <= wide.ACCUMULATOR
