@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from hashlib import sha256
 from pathlib import Path
 from threading import Event, Thread
 from time import monotonic
@@ -21,6 +22,7 @@ from ccbnet.inference.model import Model
 from ccbnet.lab import sandbox
 from ccbnet.protocol.conversation import TICK_SECONDS
 from ccbnet.protocol.save import messages as save
+from ccbnet.protocol.save.question import Question
 from ccbnet.protocol.wire import Envelope, Message, decode, encode
 
 
@@ -91,12 +93,12 @@ def pseudonym(client, name):
 
 def question(*outputs, observed=(), states=(), likelihoods=None):
     packed = np.array(observed, "<i8").tobytes(), np.array(states, "<u4").tobytes()
-    return encode(save.Question(outputs, *packed, likelihoods or {}))
+    return encode(Question(outputs, *packed, likelihoods or {}))
 
 
 def inquiry(client, *questions):
     analyst, identifier = client.analyst, os.urandom(16)
-    digests = save.digests_of(questions)
+    digests = b"".join(sha256(question).digest() for question in questions)
     text = save.signed_text(analyst.roster.federation, analyst.name, identifier, digests)
     signature = analyst.keys.sign(save.SIGNED_PURPOSE, text)
     signed = save.Signed(analyst.name, identifier, digests, signature)

@@ -10,7 +10,7 @@ from ...inference.errors import BudgetExhausted, CcbnetError, ImpossibleEvidence
 from ...inference.factor import Factor
 from ...inference.model import Floats
 from ...protocol.save.analyst import Prepared
-from ...protocol.save.messages import Question
+from ...protocol.save.question import Question
 from ...protocol.wire import encode
 from .attacker import Target
 

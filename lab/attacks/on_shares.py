@@ -8,7 +8,8 @@ from ...inference.contract import contract
 from ...inference.factor import Factor, sizes_of
 from ...inference.model import Floats
 from ...protocol.published.handing import unwrap
-from ...protocol.save.messages import Ask, Contributions, read_question
+from ...protocol.save.messages import Ask, Contributions
+from ...protocol.save.question import read_question
 from ...protocol.scheme import Handed
 from ...protocol.sealed.masks import NONCE_BYTES
 from .attacker import Attacker, Target

@@ -27,21 +27,20 @@ from .messages import (
     CatalogueRequest,
     Catalogues,
     Inquiry,
-    Question,
     Quoted,
     Refused,
     Signed,
     digests_of,
-    salted,
     signed_text,
 )
 from .offer import Catalogue, Listing, unseal
+from .question import Question, salted
 
 T = TypeVar("T")
 
 # Several small batches keep every member busy at once, where one large one would take turns.
 _BATCH_QUESTIONS = 128
-_BATCH_BYTES = 1 << 20
+_BATCH_BYTES = 3 << 20
 _BATCHES_AT_ONCE = 4
 
 

@@ -17,7 +17,8 @@ from ...inference.factor import Factor
 from ..mailbox import Mailbox
 from ..scheme import Handed, Job, Outcome, Released, Wider
 from ..wire import Malformed
-from .messages import Answered, Order, Question, read_question
+from .messages import Answered, Order, Task
+from .question import LONG_BYTES, Buckets, Question, read_question
 from .routing import Focus, Route
 from .view import Permit, View
 
@@ -50,10 +51,11 @@ class Case:
     def __init__(self, view: View, permit: Permit, index: int, data: bytes) -> None:
         self._router = view.router
         self._permit = permit
-        self.index = index
-        self.data = data
+        self._index = index
+        self._data = data
         self.question: Question = read_question(data)
         self._focus = permit.focus(self.question)
+        self._buckets = Buckets(self.question) if len(data) > LONG_BYTES else None
         self._likelihoods = _likelihoods(self.question, permit)
         self.traced: dict[str, tuple[int, ...]] = {}
         self.silent: set[str] = set()  # not worth waiting for a second time
@@ -122,6 +124,13 @@ class Case:
         """Those that have yet to end."""
         strands = [strand for strand in self.outputs if strand.released is None]
         return [*strands, self.test] if self.test and self.test.route.heads else strands
+
+    def task(self, party: str, strands: list[Strand]) -> Task:
+        orders = tuple([strand.order(party) for strand in strands])
+        if self._buckets is None:
+            return Task(self._index, self._data, orders)
+        excerpt = self._buckets.excerpt(self._permit.buckets(party))
+        return Task(self._index, self._buckets.rest, orders, excerpt)
 
     def do_without(self, party: str) -> None:
         assert self.test is not None

@@ -27,7 +27,6 @@ from .messages import (
     Refund,
     Refunded,
     Refused,
-    Task,
 )
 from .view import View, Views
 
@@ -171,10 +170,7 @@ class _Batch:
     ) -> Sequence[Contribution]:
         """A party that fails is no reason for questions that do not need it to fail."""
         epoch, inquiry = self._view.epoch, self._inquiry
-        tasks = [
-            Task(case.index, case.data, tuple([strand.order(party) for strand in strands]))
-            for case, strands in work
-        ]
+        tasks = [case.task(party, strands) for case, strands in work]
         state = epoch.parties[party].state
         ask = Ask(inquiry.signed, epoch.number, state, tuple(tasks), inquiry.quote)
         try:

@@ -11,7 +11,8 @@ from ...inference.factor import Factor, sizes_of
 from ...privacy.noise import overlap_factor
 from ..cabn.party_state import PartyState
 from ..settings import Policy
-from .messages import Order, Question
+from .messages import Order
+from .question import Question, buckets_of
 
 # Work over fewer assignments than this is quicker done at once than handed to a worker.
 _LIGHT_ASSIGNMENTS = 1 << 22
@@ -51,6 +52,8 @@ class LocalTables:
         # A share may also span its co-holders' parents.
         self._sizes = {variable: len(table.states) for variable, table in graph.tables.items()}
         self._sizes |= sizes_of(f for t in self._tables.values() for f in (t.support, *t.factors))
+        # Not the interior's, of which the lead knows only what it has heard to be published.
+        self.shared_buckets = buckets_of(self._sizes.keys() - self._interior)
         self._assignments = prod(self._sizes.values())
 
     def _prepare(self, variable: int) -> _Table:

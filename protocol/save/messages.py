@@ -1,8 +1,7 @@
 """SAVE's messages. Variables appear only as pseudonyms."""
 
 import hashlib
-from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Annotated
 
 from msgspec import Meta
@@ -11,11 +10,11 @@ from ...inference.errors import CcbnetError, Unavailable, error_of_kind
 from ...privacy.grant import Balance
 from ...privacy.noise import LARGEST_SIGMA
 from ..scheme import Committee, Handed
-from ..wire import Malformed, Message, Record, decode, encode
+from ..wire import Message, Record, encode
+from .question import Excerpt, digest
 
 SIGNED_PURPOSE = b"query"
 DIGEST_BYTES = 32
-_SALT_BYTES = 16
 # In one batch:
 MOST_QUESTIONS = 1024
 MOST_CELLS = 1 << 16
@@ -36,36 +35,6 @@ class Failure(Record, frozen=True):
         return error_of_kind(self.kind, self.message)
 
 
-class Question(Record, frozen=True):
-    outputs: tuple[tuple[int, ...], ...]
-    observed: bytes  # rising 64-bit pseudonyms
-    states: bytes  # a 32-bit state for each
-    likelihoods: dict[int, bytes]
-    salt: bytes = bytes(_SALT_BYTES)
-
-    def evidence_on(self, variables: Iterable[int]) -> dict[int, int]:
-        observed, states = memoryview(self.observed).cast("q"), memoryview(self.states).cast("I")
-        count = len(observed)
-        evidence = {}
-        for variable in variables:
-            place = bisect_left(observed, variable)
-            if place < count and observed[place] == variable:
-                evidence[variable] = states[place]
-        return evidence
-
-
-def salted(question: bytes, random: Callable[[int], bytes]) -> bytes:
-    """Parties see the digests of questions that they are not asked, and must not guess them."""
-    return question[:-_SALT_BYTES] + random(_SALT_BYTES)  # the encoding ends with the salt
-
-
-def read_question(data: bytes) -> Question:
-    question = decode(data, Question)
-    if len(question.observed) % 8 or len(question.observed) != 2 * len(question.states):
-        raise Malformed("the evidence is malformed")
-    return question
-
-
 class Signed(Record, frozen=True):
     """One signature covers a batch, and a party can check any question in it on its own."""
 
@@ -74,13 +43,9 @@ class Signed(Record, frozen=True):
     digests: bytes
     signature: bytes
 
-    def covers(self, index: int, question: bytes) -> bool:
+    def covers(self, index: int, question_digest: bytes) -> bool:
         start = index * DIGEST_BYTES
-        return index >= 0 and self.digests[start : start + DIGEST_BYTES] == digest(question)
-
-
-def digest(question: bytes) -> bytes:
-    return hashlib.sha256(question).digest()
+        return index >= 0 and self.digests[start : start + DIGEST_BYTES] == question_digest
 
 
 def digests_of(questions: Sequence[bytes]) -> bytes:
@@ -153,8 +118,9 @@ class Order(Record, frozen=True):
 
 class Task(Record, frozen=True):
     index: int
-    question: bytes
+    question: bytes  # without its evidence, if there is an excerpt
     orders: tuple[Order, ...]
+    excerpt: Excerpt | None = None
 
 
 class Ask(Message, frozen=True):

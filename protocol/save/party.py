@@ -25,10 +25,10 @@ from .messages import (
     Refunded,
     Signed,
     Task,
-    read_question,
     signed_text,
 )
 from .offer import seal
+from .question import read_as_shown
 
 _REMEMBERED_CHARGES = 20_000
 
@@ -99,9 +99,9 @@ class Party:
     ) -> Contribution:
         context, analyst = self._context, ask.signed.analyst
         self._grant(analyst)
-        if not ask.signed.covers(task.index, task.question):
+        question, digest = read_as_shown(task.question, task.excerpt, tables.shared_buckets)
+        if not ask.signed.covers(task.index, digest):
             raise Denied(f"{box.me} was asked what the analyst did not sign")
-        question = read_question(task.question)
         evidence = tables.check(question)
         if not task.orders:
             return Contribution(ancestors=tables.interior_ancestors(question, evidence))

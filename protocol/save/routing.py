@@ -174,6 +174,10 @@ class Router:
                     tables += part.rooted
         return route
 
+    def spanned(self, party: str) -> list[int]:
+        """The party's shared variables, and the co-holders' parents of its overlaps."""
+        return [v for p in self._outlines[party].pieces for v in self._tables[p.variable].scope]
+
     def feeds(self, party: str) -> set[int]:
         return self._outlines[party].feeds()
 

@@ -11,8 +11,8 @@ import numpy as np
 from ...inference.errors import Denied, InvalidQuery
 from ..cabn.epoch import Epoch
 from ..wire import encode
-from .messages import Question
 from .offer import Offer
+from .question import Question, buckets_of
 from .routing import Focus, Router
 
 
@@ -21,6 +21,8 @@ class Permit:
 
     def __init__(self, view: "View", analyst: str) -> None:
         router = self._router = view.router
+        self._offers = dict(view.offers)  # as they are now, which is what questions are held to
+        self._buckets: dict[str, list[int]] = {}
         offers = {p: offer for p, offer in view.offers.items() if analyst in offer.analysts}
         self.sigmas = {party: offer.analysts[analyst].sigma for party, offer in offers.items()}
         self.sizes: dict[int, int] = {}
@@ -75,6 +77,13 @@ class Permit:
         for variable in variables:
             named |= 1 << self._position(variable)
         return Focus(named, focus.observed, focus.traced)
+
+    def buckets(self, party: str) -> list[int]:
+        """Those that can hold evidence on the party's tables."""
+        if party not in self._buckets:
+            published = self._offers[party].sizes
+            self._buckets[party] = sorted(buckets_of([*published, *self._router.spanned(party)]))
+        return self._buckets[party]
 
     def cells(self, output: tuple[int, ...]) -> int:
         return math.prod([self.sizes[variable] for variable in output[:64]])

@@ -71,6 +71,15 @@ def test_interiors_of_several_parts_answer_as_the_pooled_model(seed, monkeypatch
         assert worst_error(answer.marginals, expected.marginals) < 1e-9
 
 
+@pytest.mark.parametrize(
+    ("seed", "protocol"), [*((seed, "sealed") for seed in range(400, 412)), (412, "joined")]
+)
+def test_excerpts_of_the_evidence_change_no_answer(seed, protocol, monkeypatch):
+    for module in ("case", "question"):
+        monkeypatch.setattr(f"ccbnet.protocol.save.{module}.LONG_BYTES", 0)
+    check_against_oracle(seed, protocol, shape={"parties": 2 + seed % 4, "variables": 11})
+
+
 def test_a_party_beyond_an_unconnected_part_of_an_interior_is_not_asked():
     root, child = [0.3, 0.7], [0.9, 0.1, 0.2, 0.8]
     models = {
