@@ -10,6 +10,7 @@ import resource
 import sys
 import time
 import traceback
+from pathlib import Path
 from typing import NoReturn
 
 from ..agents.broker import run_broker
@@ -24,32 +25,36 @@ from .sandbox import OUTPUT_FILE
 
 def main() -> int:
     lines = os.fsdecode(sys.stdin.buffer.read()).split("\n")
-    groups = [[Home(path) for path in line.split("\0")] for line in lines]
+    groups = [line.split("\0") for line in lines]
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 1 << 16 if most_files == resource.RLIM_INFINITY else min(most_files, 1 << 16)
     resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most_files))
     load_sqlite_utils()
     waiting = {}
     for group in groups:
-        for home in group:
-            (home.path / OUTPUT_FILE).unlink(missing_ok=True)
+        for path in group:
+            Path(path, OUTPUT_FILE).unlink(missing_ok=True)
+        # A home holds the whole roster, so no process should inherit those of the others.
+        for home in map(Home, group):
             preload(home)
+            if home.role == "party":
+                break
         gc.freeze()
         pid = os.fork()
         if pid == 0:
             _run(group)
-        waiting[pid] = group
+        waiting[pid] = Home(group[-1])
     while waiting:
         time.sleep(0.005)
-        for pid, group in list(waiting.items()):
-            if group[-1].running():
+        for pid, last in list(waiting.items()):
+            if last.running():
                 del waiting[pid]
             elif os.waitpid(pid, os.WNOHANG)[0]:
                 return 1
     return 0
 
 
-def _run(group: list[Home]) -> NoReturn:
+def _run(group: list[str]) -> NoReturn:
     """Members log to their own files, so the output file gets only what stops the process."""
     status = 1
     try:
@@ -58,15 +63,16 @@ def _run(group: list[Home]) -> NoReturn:
         null = os.open(os.devnull, os.O_RDWR)
         for descriptor in (0, 1, 2):
             os.dup2(null, descriptor)
-        if group[0].role == "broker":
-            run_broker(group[0])
+        homes = [Home(path) for path in group]
+        if homes[0].role == "broker":
+            run_broker(homes[0])
         else:
-            run_agents(group)
+            run_agents(homes)
         status = 0
     except Exception as error:
         text = str(error) if isinstance(error, CcbnetError) else traceback.format_exc()
-        for home in group:
-            with open(home.path / OUTPUT_FILE, "w", opener=open_private) as file:
+        for path in group:
+            with open(Path(path, OUTPUT_FILE), "w", opener=open_private) as file:
                 file.write(text)
     finally:
         os._exit(status)
