@@ -1,23 +1,19 @@
 """The lead's work on one job before anything is sent: its plan, its width, and its slots."""
 
-from collections.abc import Callable
 from math import ceil, prod
 from typing import NamedTuple
 
-from ...inference.errors import InvalidQuery, TooLarge
+from ...inference.errors import TooLarge
 from ...inference.plan import Plan, make_plan, size_text
-from ...inference.prune import connected
 from ...privacy.noise import noise_bits
 from ..scheme import Job, Wider
-from ..wire import Malformed
 from . import handing
 from .circuit import INPUT, MOST_WORDS, STORED, WIDEST_LIMBS, Builder, error_bits
 from .fixed import bits_in, limbs_for
-from .inverses import FREE, Header, Slice
 from .invert import POINT
 from .layout import MOST_LIMB_PRODUCTS, WORD_COST
-from .masks import NONCE_BYTES
-from .tasks import Finish, Source, Task
+from .shapes import Shapes, handed_limbs
+from .tasks import Finish, Task
 
 FIRST_LIMBS = 10
 # What a party's factor is expected to lie under its maximum, in bits, and how far the noise.
@@ -27,19 +23,6 @@ _NOISE_DEVIATIONS = 2.5
 _ENTRY_COST = 12.0
 _LEVEL_COST = 600.0
 _QUICK_RERUN = 1 << 22
-
-
-class Shapes(NamedTuple):
-    """A job's factors, in the order of its inputs: handed in, public, and normalisers."""
-
-    scopes: list[tuple[int, ...]]  # of those that are planned
-    sizes: dict[int, int]
-    entries: list[int]
-    planned: list[int]  # places in `entries`; a party's shares come whole, so some may be idle
-    sources: list[Source]
-    shares: list[bytes]  # the lead's, of each source
-    slices: list[Slice]
-    headers: list[Header]
 
 
 class Planned(NamedTuple):
@@ -53,75 +36,6 @@ class Planned(NamedTuple):
     def cost(self) -> int:
         """In products of limbs."""
         return WORD_COST * self.words + (self.plan.products * self.limbs**2 if self.plan else 0)
-
-
-def handed_limbs(precision: int | None) -> int:
-    return handing.SUPPORT_LIMBS if precision is None else max(2, limbs_for(precision))
-
-
-def shapes_of(job: Job, header: Callable[[bytes], Header]) -> Shapes:
-    """Only what is connected to the output is planned, since the rest merely scales the answer."""
-    scopes: list[tuple[int, ...]] = []
-    sizes: dict[int, int] = {}
-    entries: list[int] = []
-
-    def add(scope: tuple[int, ...], shape: tuple[int, ...]) -> int:
-        _check_factor(scope, shape, sizes)
-        scopes.append(scope)
-        entries.append(prod(shape))
-        return entries[-1]
-
-    limbs = handed_limbs(None if job.output is None else job.precision)
-    for party, handed in job.handed:
-        if len(handed.scopes) != len(handed.shapes):
-            raise Malformed(f"{party} handed in factors without shapes")
-        count = sum(map(add, handed.scopes, handed.shapes))
-        if len(handed.data) != handing.share_bytes(count, limbs):
-            raise Malformed(f"{party} handed in shares that do not fit their shapes")
-    for factor in job.public:
-        add(factor.scope, factor.values.shape)
-    slices = {}
-    for solving in job.normalisers if job.output is not None else ():
-        states = tuple([job.evidence.get(parent, FREE) for parent in solving.parents])
-        free = [axis for axis, state in enumerate(states) if state == FREE]
-        if free:
-            slices[len(scopes)] = Slice(solving.id, states)
-            add(tuple([solving.parents[a] for a in free]), tuple([solving.sizes[a] for a in free]))
-    if any(scopes) and not all(variable in sizes for variable in job.output or ()):
-        raise InvalidQuery("no party handed in a factor for a target")
-    used = set(range(len(scopes))) if job.output is None else connected(scopes, job.output)
-
-    shapes, first = Shapes([], sizes, [], [], [], [], [], []), 0
-
-    def take(factors: range) -> None:
-        for factor in factors:
-            if factor in used:
-                shapes.scopes.append(scopes[factor])
-                shapes.planned.append(len(shapes.entries))
-            shapes.entries.append(entries[factor])
-
-    for party, handed in job.handed:
-        own = range(first, first := first + len(handed.scopes))
-        if not used.isdisjoint(own):
-            take(own)
-            count = sum(entries[own.start : own.stop])
-            shapes.sources.append(Source(party, handed.data[:NONCE_BYTES], count))
-            shapes.shares.append(handed.data)
-    take(range(first, first + len(job.public)))
-    for place, piece in slices.items():
-        if place in used:
-            take(range(place, place + 1))
-            shapes.slices.append(piece)
-            shapes.headers.append(header(piece.solving))
-    return shapes
-
-
-def _check_factor(scope: tuple[int, ...], shape: tuple[int, ...], sizes: dict[int, int]) -> None:
-    if not len(scope) == len(set(scope)) == len(shape) <= 64:
-        raise Malformed("a factor's shape does not fit its variables")
-    for variable, size in zip(scope, shape, strict=True):
-        if size < 2 or sizes.setdefault(variable, size) != size:
-            raise Malformed("factors disagree on how many states a variable has")
 
 
 def plan_job(job: Job, shapes: Shapes, limit: float) -> Planned | Wider:
@@ -192,9 +106,8 @@ def build(builder: Builder, planned: Planned) -> Task:
     inputs = [builder.given(INPUT, entries, width, bits) for entries in shapes.entries[:shared]]
     for entries, header in zip(shapes.entries[shared:], shapes.headers, strict=True):
         inputs.append(builder.given(STORED, entries, header.limbs, POINT + header.bound))
-    result = (
-        builder.contract(plan, [inputs[n] for n in shapes.planned], widest) if plan else builder.one
-    )
+    operands = [inputs[place] for place in shapes.planned]
+    result = builder.contract(plan, operands, widest) if plan else builder.one
     cells = prod(plan.result.view) if plan else 1
     if job.output is not None:
         each = [(cells, 1, 1)]

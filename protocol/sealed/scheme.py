@@ -13,8 +13,9 @@ from ..tasks import Future
 from . import handing, normalise, rounds, wide
 from .fixed import bits_in
 from .inverses import Inverses
-from .jobs import FIRST_LIMBS, Planned, handed_limbs, plan_job, shapes_of
+from .jobs import FIRST_LIMBS, Planned, plan_job
 from .seat import DEALER, LEAD, SECOND
+from .shapes import handed_limbs, shapes_of
 
 # Jobs share rounds up to these words and products of limbs.
 _GROUP_WORDS = 1 << 19
