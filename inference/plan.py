@@ -146,7 +146,7 @@ def _plan_for_shape(
 
 # Two caches, so that plans of many steps cannot fill memory.
 _SMALL_PLAN = 32
-_small_plans = lru_cache(maxsize=1024)(_plan_for_shape)
+_small_plans = lru_cache(maxsize=256)(_plan_for_shape)
 _large_plans = lru_cache(maxsize=64)(_plan_for_shape)
 
 
