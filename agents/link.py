@@ -149,8 +149,6 @@ class Link:
         """
         self.read(HOP_FRAMES)  # a client may have been idle for hours
         self._tick_if_due()
-        if self.online.issuperset(needing) and self.connected:
-            return
         self.wait_until(
             lambda: self.connected and (self.online.issuperset(needing) or self.settled), seconds
         )

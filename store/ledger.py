@@ -142,7 +142,7 @@ class Ledger:
         cost = price(grant.exact, tables, cells, sigma)
         book.counted.check(grant, tables, cost)
         book.counted.add(tables, cost)
-        self._counts_due |= grant is not book.grant and grant != book.grant
+        self._counts_due |= grant != book.grant
         book.grant, book.behind = grant, True
         book.recent += 1
         self._books[analyst] = book

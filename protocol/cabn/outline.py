@@ -36,9 +36,6 @@ class Outline(Record, frozen=True):
     has_zeros: bool = False
     has_names: bool = False
 
-    def feeds(self) -> set[int]:
-        return {variable for border in self.borders for variable in border.feeds}
-
 
 class Graph:
     """A party's own graph, split into shared variables and interior."""
@@ -97,6 +94,6 @@ class Graph:
 
 def _groups(interiors: dict[int, set[int]]) -> dict[int, int]:
     """Numbers from 1 for the keys of sets that are not empty, equal where a chain links them."""
-    keys = [key for key, interior in interiors.items() if interior]
-    groups = components([tuple(interiors[key]) for key in keys])
+    keys = list(interiors)
+    groups = components([tuple(interior) for interior in interiors.values()])
     return {keys[index]: number for number, group in enumerate(groups, 1) for index in group}

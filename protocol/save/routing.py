@@ -179,7 +179,7 @@ class Router:
         return [v for p in self._outlines[party].pieces for v in self._tables[p.variable].scope]
 
     def feeds(self, party: str) -> set[int]:
-        return self._outlines[party].feeds()
+        return {variable for part in self._parts[party] for variable in part.feeds}
 
     def _add(self, route: Route, table: _Table, free: list[int]) -> None:
         for party in table.parties:

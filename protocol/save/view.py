@@ -21,9 +21,9 @@ class Permit:
 
     def __init__(self, view: "View", analyst: str) -> None:
         router = self._router = view.router
-        self._offers = dict(view.offers)  # as they are now, which is what questions are held to
-        self._buckets: dict[str, list[int]] = {}
         offers = {p: offer for p, offer in view.offers.items() if analyst in offer.analysts}
+        self._offers = offers  # as they are now, which is what questions are held to
+        self._buckets: dict[str, list[int]] = {}
         self.sigmas = {party: offer.analysts[analyst].sigma for party, offer in offers.items()}
         self.sizes: dict[int, int] = {}
         self.interior_owners: dict[int, str] = {}

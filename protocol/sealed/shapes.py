@@ -45,12 +45,16 @@ def shapes_of(job: Job, header: Callable[[bytes], Header]) -> Shapes:
         return entries[-1]
 
     limbs = handed_limbs(None if job.output is None else job.precision)
+    owned: list[tuple[range, Source, bytes]] = []  # each party's factors, and its shares of them
     for party, handed in job.handed:
         if len(handed.scopes) != len(handed.shapes):
             raise Malformed(f"{party} handed in factors without shapes")
+        own = range(len(scopes), len(scopes) + len(handed.scopes))
         count = sum(map(add, handed.scopes, handed.shapes))
         if len(handed.data) != handing.share_bytes(count, limbs):
             raise Malformed(f"{party} handed in shares that do not fit their shapes")
+        owned.append((own, Source(party, handed.data[:NONCE_BYTES], count), handed.data))
+    public = range(len(scopes), len(scopes) + len(job.public))
     for factor in job.public:
         add(factor.scope, factor.values.shape)
     slices = {}
@@ -64,7 +68,7 @@ def shapes_of(job: Job, header: Callable[[bytes], Header]) -> Shapes:
         raise InvalidQuery("no party handed in a factor for a target")
     used = set(range(len(scopes))) if job.output is None else connected(scopes, job.output)
 
-    shapes, first = Shapes([], sizes, [], [], [], [], [], []), 0
+    shapes = Shapes([], sizes, [], [], [], [], [], [])
 
     def take(factors: range) -> None:
         for factor in factors:
@@ -73,14 +77,12 @@ def shapes_of(job: Job, header: Callable[[bytes], Header]) -> Shapes:
                 shapes.planned.append(len(shapes.entries))
             shapes.entries.append(entries[factor])
 
-    for party, handed in job.handed:
-        own = range(first, first := first + len(handed.scopes))
+    for own, source, share in owned:
         if not used.isdisjoint(own):
             take(own)
-            count = sum(entries[own.start : own.stop])
-            shapes.sources.append(Source(party, handed.data[:NONCE_BYTES], count))
-            shapes.shares.append(handed.data)
-    take(range(first, first + len(job.public)))
+            shapes.sources.append(source)
+            shapes.shares.append(share)
+    take(public)
     for place, piece in slices.items():
         if place in used:
             take(range(place, place + 1))

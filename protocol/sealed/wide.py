@@ -25,10 +25,14 @@ _address_of, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
 class Table:
     """Rows of integers for the compiled code, and where they lie."""
 
-    __slots__ = ("address", "rows", "stride")
+    __slots__ = ("_stride", "address", "rows")
 
     def __init__(self, rows: Indices) -> None:
-        self.rows, self.address, self.stride = rows, _writable(rows), 8 * rows.shape[1]
+        self.rows, self.address = rows, _writable(rows)
+        self._stride: int = 8 * rows.shape[1]
+
+    def at(self, row: int) -> int:
+        return self.address + row * self._stride
 
 
 class Runs(NamedTuple):
@@ -80,8 +84,7 @@ def add(target: Words, other: Words, runs: Runs, sign: int = 1) -> None:
     table, first, number, words = runs
     if not target.size == other.size == words > 0:
         raise _misfit()
-    rows = table.address + first * table.stride
-    warm_up().add(_writable(target), _address(other), rows, number, sign >> 1)
+    warm_up().add(_writable(target), _address(other), table.at(first), number, sign >> 1)
 
 
 def trim(masks: Words, runs: Runs, high: bool) -> None:
@@ -89,7 +92,7 @@ def trim(masks: Words, runs: Runs, high: bool) -> None:
     table, first, number, words = runs
     if not masks.size == words > 0:
         raise _misfit()
-    warm_up().trim(_writable(masks), table.address + first * table.stride, number, high << 62)
+    warm_up().trim(_writable(masks), table.at(first), number, high << 62)
 
 
 def contract(target: Words, left: Words, right: Words, steps: Steps, sign: int = 1) -> None:
@@ -97,10 +100,8 @@ def contract(target: Words, left: Words, right: Words, steps: Steps, sign: int =
     table, first, number, axes, words, reach = steps
     if not target.size == words > 0 or left.size < reach[0] or right.size < reach[1]:
         raise _misfit()
-    rows = table.address + first * table.stride
-    warm_up().contract(
-        _writable(target), _address(left), _address(right), rows, number, axes.address, sign >> 1
-    )
+    operands = _writable(target), _address(left), _address(right)
+    warm_up().contract(*operands, table.at(first), number, axes.address, sign >> 1)
 
 
 def multiply(target: Words, left: Words, right: Words, shift: int, sign: int = 1) -> None:
