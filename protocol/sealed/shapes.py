@@ -64,7 +64,7 @@ def shapes_of(job: Job, header: Callable[[bytes], Header]) -> Shapes:
         if free:
             slices[len(scopes)] = Slice(solving.id, states)
             add(tuple([solving.parents[a] for a in free]), tuple([solving.sizes[a] for a in free]))
-    if any(scopes) and not all(variable in sizes for variable in job.output or ()):
+    if scopes and not all(variable in sizes for variable in job.output or ()):
         raise InvalidQuery("no party handed in a factor for a target")
     used = set(range(len(scopes))) if job.output is None else connected(scopes, job.output)
 
