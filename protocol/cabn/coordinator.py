@@ -227,7 +227,7 @@ class Coordinator:
         return Status(
             epoch.number if epoch else 0,
             epoch.digest() if epoch else b"",
-            tuple(n for n, e in epoch.parties.items() if e.outline.has_names) if epoch else (),
+            epoch.modelled() if epoch else (),
             tuple(sorted(self._backlog.pending)),
             tuple(dict.fromkeys(problems)),
             epoch.figures if epoch else None,

@@ -44,6 +44,10 @@ class Epoch(Record, frozen=True):
     overlaps: dict[int, Solved]
     figures: RoundFigures
 
+    def modelled(self) -> tuple[str, ...]:
+        """Its parties, without any that has lost its model."""
+        return tuple(name for name, entry in self.parties.items() if entry.outline.has_names)
+
     def digest(self) -> bytes:
         """Tells this epoch from an aborted attempt at the same number."""
         states = sorted(entry.state for entry in self.parties.values())

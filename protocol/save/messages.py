@@ -65,7 +65,7 @@ class Catalogues(Message, frozen=True):
     digest: bytes = b""  # of the epoch
     stamp: bytes = b""
     sealed: dict[str, tuple[bytes, ...]] | None = None  # by party; None if the analyst's is current
-    ungranted: tuple[str, ...] = ()  # the epoch's other parties
+    ungranted: tuple[str, ...] = ()  # the other parties with a model
     noisy: bool = False  # whether any of the analyst's grants is
     failure: Failure | None = None
 

@@ -40,7 +40,7 @@ class Permit:
             access = offer.analysts[analyst]
             overlaps = [sealed for v, sealed in access.overlaps.items() if v in self.sizes]
             self.catalogues[party] = (access.catalogue, *overlaps)
-        self.ungranted = tuple(sorted(view.offers.keys() - offers.keys()))
+        self.ungranted = tuple(sorted(view.epoch.modelled() - offers.keys()))
         self.stamp = hashlib.sha256(encode((self.catalogues, self.sigmas, self.ungranted))).digest()
         rising = sorted(self.sizes)
         self._variables = np.array(rising, np.int64)

@@ -56,6 +56,23 @@ def test_an_overlap_is_unknown_until_all_its_holders_publish_it(federation, with
     assert str(real) == str(invented).replace("'z'", "'y'")
 
 
+def test_a_query_on_nothing_but_withheld_overlaps_is_unknown_not_malformed():
+    twin = model(*(node(name, [0.3, 0.7]) for name in "abc"))
+    with InProcessFederation({"ann": twin, "bob": twin}) as both:
+        both.set_policy("bob", publish_by_default=False)
+        with pytest.raises(InvalidQuery, match="Unknown variable 'a'"):
+            both.connect().query(["a", "b", "c"])
+
+
+def test_a_party_with_no_model_is_not_blamed_for_an_unknown_variable(federation):
+    federation.stop("island")
+    federation.databases.pop("island").close()
+    federation.start("island")
+    assert federation.settle().parties == ("middle", "north", "south")
+    with pytest.raises(InvalidQuery, match="Unknown variable 'z'"):
+        federation.connect().query("z")
+
+
 def test_revoking_one_analyst_leaves_the_others(federation):
     analyst, guest = federation.connect(), federation.connect("guest")
     guest.query("c")

@@ -213,6 +213,12 @@ def test_publishing_an_overlap_shows_nothing_until_its_co_holder_does_too():
         federation.set_policy("b", publish_by_default=False)
         assert federation.connect("guest").variables() == {}
         assert not names_in(federation.received("guest"), ["Routine", "Recalled"])
+        # What the lead keeps back is open to a lead that has a grant itself.
+        kept = federation.members["helper-1"]._coordinator.views.current.offers["a"]
+        key = federation.keys["guest"].pair_key(federation.roster.card("a"))
+        (sealed,) = kept.analysts["guest"].overlaps.values()
+        (listing,) = offer.unseal(key, sealed, offer.Catalogue).listings
+        assert listing.states == ("Routine", None)
 
 
 def test_the_docs_account_for_every_message():
