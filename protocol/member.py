@@ -79,7 +79,7 @@ class Member:
         driver.serve(NotRun, self._party.on_not_run)
         driver.answer(BalanceRequest, self._party.on_balance)
         self._marks.committee_changed()
-        self._keeper.forget_departed()
+        self._forget_departed()
         self._keep_running(self._reporter.run)
         self._keep_running(coordinator.run)
         self.settings_changed(settings)
@@ -110,10 +110,7 @@ class Member:
             if card.role in AGENT_ROLES and roster.card(card.name) not in (None, card):
                 self.driver.hang_up(PeerSilent(card.name, "has changed its keys"))
         context.keys, context.roster = keys, roster
-        if roster.card(context.me) is None:
-            context.partitions.forget()
-            context.epochs.forget()
-        self._keeper.forget_departed()
+        self._forget_departed()
         self._reseat()
         self.driver.run()
 
@@ -125,6 +122,15 @@ class Member:
         """No input, since it changes nothing that the member sends or stores."""
         for scheme in self._schemes.values():
             scheme.shed_caches()
+
+    def _forget_departed(self) -> None:
+        self._keeper.forget_departed()
+        if self.context.role_of(self.context.me) is None:
+            self._keep_running(self._forget_all)  # until a full disk lets it
+
+    async def _forget_all(self, _: Mailbox) -> None:
+        self.context.partitions.forget()
+        self.context.epochs.forget()
 
     def _reseat(self) -> None:
         self._coordinator.committee_changed()

@@ -131,8 +131,10 @@ class FaultyWorld(World):
     def _falsified(self, sender: str, payload: bytes) -> bytes:
         """With one bit flipped, most often in a share."""
         envelope = decode(payload, Envelope)
-        rosters = (self.roster, *self.accepted.values())
-        if envelope.kind not in _SEATS_MESSAGES or any(len(r.seats) < 4 for r in rosters):
+        committees = [tuple(roster.seats) for roster in (self.roster, *self.accepted.values())]
+        # An analyst with an older roster may still be served by an epoch of three.
+        committees += [s.epoch.seats for s in self.members[sender].context.epochs.in_use()]
+        if envelope.kind not in _SEATS_MESSAGES or min(map(len, committees)) < 4:
             return payload
         self.say(f"{sender} cheats")
         self.cheats += 1

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from ...inference.errors import CcbnetError, TooLarge, Unavailable
+from ...inference.errors import CcbnetError, Denied, TooLarge, Unavailable
 from ..epoch.committee import Certificate, Committee, Terms
 from ..epoch.context import Context
 from ..epoch.decisions import Decisions
@@ -77,7 +77,9 @@ class Round:
             if self._refusal is not None:
                 raise self._failure(self._refusal) from error
             culprit = error.member if isinstance(error, Unavailable) else None
-            raise self._failure(Problem(error.kind, str(error), (culprit or box.me,))) from error
+            # The lead's own part is denied when it has been overtaken, which another try mends.
+            kind = Unavailable.kind if isinstance(error, Denied) else error.kind
+            raise self._failure(Problem(kind, str(error), (culprit or box.me,))) from error
         return outcome[0]
 
     async def _coordinate(self, box: Mailbox) -> Certificate:

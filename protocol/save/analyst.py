@@ -80,11 +80,7 @@ class Analyst:
         self.epoch, self.epoch_digest, shelf = reply.epoch, reply.digest, reply.shelf
         if shelf is None:
             return False
-        # Or else a lead could answer alone, in the name of a committee of its choice.
-        agreed = shelf.protocol == self.roster.protocol and Committee(shelf.seats).could_serve(
-            self.roster
-        )
-        if not agreed:
+        if not self._is_agreed(shelf):
             raise Unavailable(
                 f"{self.lead} serves an epoch of another committee or protocol than the roster's."
                 " Queries work again once the round for the new one has ended.",
@@ -112,6 +108,11 @@ class Analyst:
         self.shelf, self.stamp = shelf, shelf.stamp()
         return True
 
+    def _is_agreed(self, shelf: Shelf) -> bool:
+        """Or else a lead could answer alone, in the name of a committee of its choice."""
+        roster = self.roster
+        return shelf.protocol == roster.protocol and Committee(shelf.seats).could_serve(roster)
+
     def _unseal(self, party: str, sealed: bytes, kind: type[T]) -> T:
         card = self.roster.card(party)
         if card is None:
@@ -128,6 +129,9 @@ class Analyst:
         self, box: Mailbox, questions: Sequence[bytes], precision: int = 0, is_quote: bool = False
     ) -> list[Answers]:
         """The replies of all the seats, which agree on all but their parts."""
+        if not self._is_agreed(self.shelf):  # the roster has changed since
+            self.stamp = b""
+            raise StaleVocabulary
         seats = Committee(self.shelf.seats)
         signed = Signed(
             box.me, box.random(16), self.stamp, precision, is_quote, tuple(map(digest, questions))

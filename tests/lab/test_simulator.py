@@ -32,16 +32,19 @@ def test_schedules_break_no_invariant(first):
         assert sum(getattr(outcome, figure) for outcome in outcomes) > BLOCK / 2
 
 
-@pytest.mark.parametrize(
-    "seed",
-    [5000448, 6000002, 6000238, 8000629],
-    ids=[
-        "two acceptances need each other",
-        "a takeover that was not needed",
-        "a lost refund",
-        "one call across two epochs",
-    ],
-)
+RARE = {
+    "two acceptances need each other": 5000448,
+    "a takeover that was not needed": 6000002,
+    "a lost refund": 6000238,
+    "one call across two epochs": 8000629,
+    "a restored lead is overtaken in its round": 9000412,
+    "three seats serve on under a roster of four": 9000932,
+    "a removed party's disk is full": 9001575,
+    "two seats lose their disks": 10000866,
+}
+
+
+@pytest.mark.parametrize("seed", RARE.values(), ids=RARE)
 def test_rare_schedules_break_none_either(seed):
     assert simulate(seed, "sealed").violations == []
 
