@@ -130,12 +130,11 @@ def binning_advice(variable: str, states_by_holder: Mapping[str, Sequence[str]])
     # The fewest must fit again if the others' bins are ones that the option makes.
     kept = max(fitted or edges, key=lambda keys: (bool(edges[keys]), len(binnings[keys][0])))
     others = [h for keys, (holders, _) in binnings.items() if keys != kept for h in holders]
-    who = f"the model of {' and '.join(others)}" if fitted else "each model"
+    who = " and ".join(others) if fitted else "each model"
     sides = [f"{' and '.join(holders)} {_described(own)}" for holders, own in binnings.values()]
     option = bins_option(variable, edges[kept] or _edges(bins.values()))
-    return printable(
-        f"{variable} is binned differently ({'; '.join(sides)}): to agree, fit {who} with {option}"
-    )
+    advice = f"to agree, refit {who} with {option}"
+    return printable(f"{variable} is binned differently ({'; '.join(sides)}): {advice}")
 
 
 def _overlap(first: Interval, second: Interval) -> bool:

@@ -210,6 +210,10 @@ class QuerySeat:
         last_round = scheme.last_round(
             box.me, Committee(ask.seats), handed, context.limits.query_cost
         )
+        entry_bytes = {
+            party: len(data) // max(1, sum([lot.entries for lot in lots]))
+            for party, (lots, data) in handed.items()
+        }
 
         def plan() -> Iterator[Answered | Refused]:
             """Each question whole, before any part of it runs."""
@@ -218,7 +222,7 @@ class QuerySeat:
                     yield Refused(failure)
                     continue
                 assert isinstance(itinerary, Itinerary)
-                jobs, answer = _jobs(itinerary, heard, permit.router.acyclic, handed)
+                jobs, answer = _jobs(itinerary, heard, permit.router.acyclic, entry_bytes)
                 try:
                     last_round.add(jobs)
                     yield answer
@@ -253,7 +257,7 @@ def _failure(itinerary: Itinerary | CcbnetError, heard: Mapping[str, _Heard]) ->
 
 
 def _jobs(
-    itinerary: Itinerary, heard: Mapping[str, _Heard], acyclic: bool, handed: Mapping[str, HandedIn]
+    itinerary: Itinerary, heard: Mapping[str, _Heard], acyclic: bool, entry_bytes: Mapping[str, int]
 ) -> tuple[list[Job], Answered]:
     question = itinerary.question
     present = {party: own for party, own in heard.items() if own.reply.failure is None}
@@ -285,20 +289,13 @@ def _jobs(
         noises.append(sqrt(variance + _FINDING_VARIANCE * sum([s * count for s, count in own])))
         for party in parties:
             taken[party] += 1
-    sizes = [
-        (
-            lot.entries,
-            len(handed[party].data) // max(1, sum([each.entries for each in handed[party].lots])),
-        )
-        for party, own_reply in present.items()
-        for lot in own_reply.reply.lots
-    ]
+    entries = {p: sum([lot.entries for lot in own.reply.lots]) for p, own in present.items()}
     return jobs, Answered(
         tuple([None if job.precision is None else tuple(job.outputs) for job in jobs]),
         tuple(noises),
         max([job.precision or 0 for job in jobs], default=0),
         itinerary.checked and len(present) == len(heard),
         len(present),
-        sum([entries for entries, _ in sizes]) // question.rows,
-        sum([entries * each for entries, each in sizes]) // question.rows,
+        sum(entries.values()) // question.rows,
+        sum([count * entry_bytes[party] for party, count in entries.items()]) // question.rows,
     )

@@ -124,7 +124,7 @@ def test_advice_gives_both_sets_of_edges_and_the_option_that_agrees():
     ours = bin_states([30, 60.5])
     advice = binning_advice("Age (y)", {"north": ["(0, 40]", "(40, 99]"], "south": ours})
     assert "north at 0, 40, 99" in advice and "south at 30, 60.5" in advice
-    assert "fit the model of north with" in advice
+    assert "refit north with" in advice
     assert shlex.split(advice[advice.index("--bins") :]) == ["--bins", "Age (y)=30,60.5"]
 
 
