@@ -50,6 +50,9 @@ async def draft_state(
     if not meets_itself or (before is None and not part.intersect_all):
         raise PeerSilent(context.lead, "sent a malformed invitation")
     submission = _submission(context, part)
+    # It would withhold its names from the partner, and no later round would offer them.
+    if any(since > context.roster.serial for _, since in submission.partners):
+        raise CannotTakePart(f"{box.me} has not heard that a party has joined")
     own = holdings_of(submission, stable.stored.own if stable else {}, invite.attempt, box.random)
     known = before.stored.others if before else {}
     # The submission may be an older one, from before the operator unshared some.

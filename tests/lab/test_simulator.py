@@ -41,6 +41,7 @@ RARE = {
     "three seats serve on under a roster of four": 9000932,
     "a removed party's disk is full": 9001575,
     "two seats lose their disks": 10000866,
+    "a party is accepted before its roster arrives": 10004331,
 }
 
 
