@@ -16,6 +16,7 @@ WHOLE = ""
 _LASTING = ("model_conflict", "too_large", "denied")
 _FIRST_RETRY_SECONDS = 1.0
 _LONGEST_RETRY_SECONDS = 30.0
+_FRESH_START_SECONDS = 60.0
 
 
 class _Situation(NamedTuple):
@@ -52,7 +53,8 @@ class Backlog:
         self._tried_with: dict[str, set[str]] = {}  # in rounds that were bound to fail
         self._due: set[str] = set()
         self._comings_and_goings: Counter[str] = Counter()
-        self._as_planned = self._situation()
+        self._as_planned = self._at_fresh_start = self._situation()
+        self._next_fresh_start = 0.0
         self._all_due = False
         self.pending: set[str] = set()
         self.problems: dict[str, Problem] = {}
@@ -61,8 +63,11 @@ class Backlog:
     def make_due(self, retry: bool = False) -> None:
         self._all_due = True
         if retry:
-            self._holds.clear()
-            self._tried_with.clear()
+            self._release_all()
+
+    def _release_all(self) -> None:
+        self._holds.clear()
+        self._tried_with.clear()
 
     def came_or_went(self, names: Iterable[str]) -> None:
         self._comings_and_goings.update(names)
@@ -149,7 +154,9 @@ class Backlog:
         self._due.update(names)
         for name in agenda.needs if problem.kind in _LASTING else ():
             self._tried_with.setdefault(name, set()).update(agenda.needs)
-        lasting = problem.kind in _LASTING or not all(map(self._online, problem.members))
+        # One that has left the roster will not come back, and stops being needed once it is out.
+        awaited = filter(self._context.role_of, problem.members)
+        lasting = problem.kind in _LASTING or not all(map(self._online, awaited))
         for name in names or [WHOLE]:
             failures = self._failures[name] = min(self._failures.get(name, -1) + 1, 10)
             pause = min(_FIRST_RETRY_SECONDS * 2**failures, _LONGEST_RETRY_SECONDS)
@@ -163,6 +170,11 @@ class Backlog:
 
     def _release_holds(self, now: float, one_by_one: bool) -> None:
         situation = self._as_planned = self._situation()
+        # Changes that fail apart, each for its own reason, would otherwise never meet in a round.
+        is_retrying = any(hold.pause < math.inf for hold in self._holds.values())
+        if now >= self._next_fresh_start and (is_retrying or situation != self._at_fresh_start):
+            self._at_fresh_start, self._next_fresh_start = situation, now + _FRESH_START_SECONDS
+            self._release_all()
         # All that are to be retried go together, since one may have failed for want of another.
         is_time = any(now - hold.since >= hold.pause for hold in self._holds.values())
         for name, hold in list(self._holds.items()):

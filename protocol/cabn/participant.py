@@ -97,8 +97,10 @@ async def _prepare(
     assignment = await box.receive(Assignment, seats.lead)
     state = draft or (partitions.find(assignment.state) if assignment.state else None)
     held = [s for s in assignment.solvings if any(h.name == box.me for h in s.holders)]
+    if held and state is None:
+        raise CannotTakePart(f"{box.me} no longer has its part of the epoch")
     if not _are_sound(assignment.solvings, invite.attempt) or (
-        held and (state is None or not _are_own(held, state))
+        held and state and not _are_own(held, state)
     ):
         raise PeerSilent(seats.lead, "sent an assignment that does not fit")
     kept = await _solve(context, box.scope("solve"), seats, assignment.solvings, held, state)

@@ -42,6 +42,8 @@ RARE = {
     "a removed party's disk is full": 9001575,
     "two seats lose their disks": 10000866,
     "a party is accepted before its roster arrives": 10004331,
+    "an update waits for a party that has left": 12003180,
+    "a restored party and its co-holder need each other": 11003812,
 }
 
 

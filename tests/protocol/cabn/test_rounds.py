@@ -182,6 +182,7 @@ def test_a_mismatch_is_explained_to_its_holders_and_holds_up_nothing_else():
         assert chain.answers_as(chain.models)
         chain.retable("bob", "b")
         assert chain.answers_as(chain.models)
+        chain.advance(61)  # the last change earns all that is held back one more try
         chain.sent.clear()
         chain.advance(300)
         assert not chain.sent["Invite"]
