@@ -21,12 +21,12 @@ def rounds_tried(updating, failure_of):
     reports, tried = {}, []
     backlog = Backlog(context, reports, PARTIES.__contains__)
     reports.update(dict.fromkeys(updating, report))
-    for second in range(600):
-        if agenda := backlog.next_agenda(epoch, epoch, False, second):
+    for now in (tenths / 10 for tenths in range(6000)):
+        if agenda := backlog.next_agenda(epoch, epoch, False, now):
             tried.append(sorted(agenda.needs))
             if (failure := failure_of(tried)) is None:
                 break
-            backlog.failed(agenda, *failure, second)
+            backlog.failed(agenda, *failure, now)
     return tried
 
 
