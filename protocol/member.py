@@ -53,8 +53,7 @@ class Member:
         """`secret` outlasts the member's keys."""
         self._make_scheme = make_scheme
         self._schemes: dict[str, Scheme] = {}
-        self.driver = driver = Driver(name, host, self._pair_key)
-        driver.transit_seconds = limits.transit_seconds
+        self.driver = driver = Driver(name, host, self._pair_key, limits.transit_seconds)
         state = Partitions(name, storage), ServedEpochs(storage)
         self.context = context = Context(
             name, keys, roster, limits, storage, accounts, host, self._scheme, *state, self._reseat

@@ -44,8 +44,7 @@ class Client(Federated):
         self._acceptance = Acceptance(home)
         self.link = Link(home, client=True)
         host = LiveHost(self.link, _no_work, member_log(home, echo=False).event)
-        self._driver = Driver(self.link.address, host, _no_work)
-        self._driver.transit_seconds = home.config.limits.transit_seconds
+        self._driver = Driver(self.link.address, host, _no_work, home.config.limits.transit_seconds)
 
     def call(self, role: Callable[[Mailbox], Role[T]]) -> T:
         try:

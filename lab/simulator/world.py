@@ -187,8 +187,7 @@ class World:
 
     def launch_client(self, name: str) -> Process:
         process = Process(self, f"{name}/{next(self._serials)}")
-        process.driver = Driver(process.address, process, str.encode)
-        process.driver.transit_seconds = _LIMITS.transit_seconds
+        process.driver = Driver(process.address, process, str.encode, _LIMITS.transit_seconds)
         self.processes[process.address] = process
         self._repeat(process, TICK_SECONDS, Ticked())
         return process

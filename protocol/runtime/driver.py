@@ -25,12 +25,14 @@ _LONGEST_LABEL = 200
 
 
 class Driver(Effects):
-    def __init__(self, me: str, host: Host, pair_key: Callable[[str], bytes]) -> None:
+    def __init__(
+        self, me: str, host: Host, pair_key: Callable[[str], bytes], transit_seconds: int = 0
+    ) -> None:
         super().__init__(me, host, pair_key)
         # Whose messages may wait for a conversation that has not reached this member yet.
         self.may_be_early: Callable[[str], bool] = lambda sender: False
         # On a slow link, a long message holds up the signs of life behind it.
-        self.transit_seconds = 0
+        self._transit_seconds = transit_seconds
         self._services: dict[str, tuple[type[Any], Service[Any], float | None]] = {}
 
     @property
@@ -69,11 +71,11 @@ class Driver(Effects):
                 alarm.resolve(None)
         self._alarms = [entry for entry in self._alarms if not entry[1].done]
         for conversation in list(self._conversations.values()):
-            for address in conversation.tick(self.me, self.transit_seconds):
+            for address in conversation.tick(self.me, self._transit_seconds):
                 self.post(address, conversation.id, "", Probe())
             if (
                 conversation.role is None
-                and conversation.age > _EARLY_SECONDS + self.transit_seconds
+                and conversation.age > _EARLY_SECONDS + self._transit_seconds
             ):
                 self._forget(conversation)
         self.run()
@@ -146,7 +148,7 @@ class Driver(Effects):
         elif conversation is None or peer is None:
             return
         elif envelope.kind == "Pulse":
-            conversation.take_pulse(sender, decode(envelope.body, Pulse), self.transit_seconds)
+            conversation.take_pulse(sender, decode(envelope.body, Pulse), self._transit_seconds)
         else:
             error = _error_from(sender, decode(envelope.body, Abort))
             conversation.lose(sender, error)

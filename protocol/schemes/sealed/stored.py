@@ -8,7 +8,6 @@ from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from hashlib import sha256
-from itertools import product
 from math import prod
 from threading import Lock
 
@@ -22,6 +21,7 @@ from ...epoch.scheme import Solving, Vault
 from ...runtime.wire import Record, decode, encode
 from .gates import Shared, joined, residues, shifted
 from .normalise import Pooled
+from .slices import slices
 
 _PART_ENTRIES = 1 << 13
 _CACHED_BYTES = 1 << 27
@@ -48,8 +48,7 @@ def split(solving: Solving) -> int:
 
 def parts(solving: Solving) -> Iterator[dict[int, int]]:
     """For each part in turn, the states of the leading parents."""
-    for states in product(*map(range, solving.sizes[: split(solving)])):
-        yield dict(zip(solving.parents, states, strict=False))
+    return slices(dict(zip(solving.parents, solving.sizes[: split(solving)], strict=False)))
 
 
 def packed(solving: Solving, committee: Committee, number: int, pooled: Pooled) -> dict[str, bytes]:
