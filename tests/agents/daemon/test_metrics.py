@@ -9,7 +9,7 @@ from http.client import HTTPConnection
 
 import psutil
 import pytest
-from guides import CHIP_FACTORY, ROOT
+from guides import CHIP_FACTORY, ROOT, eventually
 from prometheus_client.parser import text_string_to_metric_families
 
 import ccbnet
@@ -49,6 +49,8 @@ def test_agents_and_brokers_count_what_happened_and_name_no_variable(tmp_path):
         with ccbnet.connect(tmp_path / "guest") as guest:
             guest.query("Yield")
             spent = guest.budget()["fab"].epsilon
+        # The broker samples its connections, and all of the above may fit between two samples.
+        eventually(lambda: values(scrape(ports["broker"]))["ccbnet_connections", "agent"])
         texts = {name: scrape(port) for name, port in ports.items()}
         agent = psutil.Process(Home(tmp_path / "fab").process_id())
         assert listening(agent) == {("127.0.0.1", ports["fab"])}
